@@ -1,0 +1,6 @@
+"""The `cpu` backend: native image kernels, libjpeg-turbo and Pillow, and ONNX Runtime."""
+
+from anychip_cpu.backend import CpuBackend
+from anychip_cpu.driver import CpuDriver
+
+__all__ = ["CpuBackend", "CpuDriver"]

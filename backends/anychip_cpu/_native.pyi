@@ -1,0 +1,30 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Along one axis: the origin and extent of the picture among its samples, its length once resized,
+# and where that starts on the canvas.
+_Span = tuple[float, float, int, int]
+# The chroma plane, the width and height, a 3x4 matrix from YUV, and the level of black.
+_Nv12 = tuple[NDArray[np.uint8], int, int, NDArray[np.float64], int]
+# The format, whether it is planar, and three values each for fill, gain and bias.
+_Canvas = tuple[str, bool, tuple[int, ...], tuple[float, ...], tuple[float, ...]]
+
+def render(
+    pixels: NDArray[np.uint8],
+    format: str,
+    nv12: _Nv12 | None,
+    x: _Span,
+    y: _Span,
+    filter: str,
+    antialias: bool,
+    out: NDArray[Any],
+    canvas: _Canvas,
+    instruction_set: str,
+    /,
+) -> None: ...
+def pack_nv12(
+    pixels: NDArray[np.uint8], to_yuv: NDArray[np.float64], out: NDArray[np.uint8], /
+) -> None: ...
+def instruction_sets() -> tuple[str, ...]: ...

@@ -1,0 +1,114 @@
+"""Image files to pixels and back: JPEG by simplejpeg (libjpeg-turbo), the rest by Pillow."""
+
+import io
+import re
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+import PIL.Image
+import simplejpeg
+from numpy.typing import NDArray
+
+from anychip.hal import PILLOW_ERRORS, Codec, Encoded, Pixels, Size
+
+# For each EXIF orientation: whether to swap the axes, then flip left to right, then top to bottom.
+_TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+# libjpeg-turbo has vector code for these reductions. Others, such as 3/8, are slower than 1/2.
+_REDUCTIONS = (8, 4, 2)
+
+Extent = tuple[float, float]  # where a picture starts among its samples, and how many it covers
+
+
+@attrs.frozen
+class Decoded:
+    """Upright rgb or gray pixels, as a view of the decoder's own.
+
+    A reduced JPEG's size is rounded up, so its picture may end partway through a pixel.
+    """
+
+    pixels: Pixels
+    extents: tuple[Extent, Extent] | None = None
+
+
+def decode(
+    encoded: Encoded,
+    at_least: Size | None = None,
+    buffer: Callable[[int], NDArray[np.uint8]] | None = None,
+) -> Decoded:
+    """With `at_least`, a JPEG may come out reduced, but no smaller than that upright size.
+
+    `buffer(size)` supplies the memory for a JPEG's pixels.
+    """
+    reduction = 1
+    if at_least:
+        spare = min(encoded.size.width / at_least.width, encoded.size.height / at_least.height)
+        reduction = next((r for r in _REDUCTIONS if r <= spare), 1)
+    stored = _by_simplejpeg(encoded, reduction, buffer)
+    if stored is None:
+        stored, reduction = _by_pillow(encoded), 1
+
+    swap, flip_x, flip_y = _TURNS[encoded.orientation]
+    data = stored.data.swapaxes(0, 1) if swap else stored.data
+    pixels = Pixels.of(data[:: -1 if flip_y else 1, :: -1 if flip_x else 1], stored.format)
+    if reduction == 1:
+        return Decoded(pixels)
+    width, height = encoded.size.width / reduction, encoded.size.height / reduction
+    x, y = flip_x * (pixels.size.width - width), flip_y * (pixels.size.height - height)
+    return Decoded(pixels, ((x, width), (y, height)))
+
+
+def encode(pixels: Pixels, codec: Codec, quality: int) -> bytes:
+    """`pixels` are rgb or gray."""
+    data = np.ascontiguousarray(pixels.data)
+    if codec == "jpeg":
+        subsampling = "Gray" if pixels.format == "gray" else "420"
+        jpeg: bytes = simplejpeg.encode_jpeg(
+            np.atleast_3d(data), quality, pixels.format.upper(), subsampling, fastdct=False
+        )
+        return jpeg
+    file = io.BytesIO()
+    PIL.Image.fromarray(data).save(file, codec)
+    return file.getvalue()
+
+
+def _by_simplejpeg(
+    encoded: Encoded, reduction: int, buffer: Callable[[int], NDArray[np.uint8]] | None
+) -> Pixels | None:
+    """None for the files that Pillow does better: CMYK, odd sampling, harmless flaws."""
+    if encoded.codec != "jpeg" or encoded.mode not in ("RGB", "L"):
+        return None
+    gray = encoded.mode == "L"
+    width, height = (-(-side // reduction) for side in encoded.stored_size)
+    options: dict[str, Any] = {"buffer": buffer(width * height * 3)} if buffer else {}
+    if reduction > 1:
+        options |= {"min_width": width, "min_height": height}
+    try:
+        data = simplejpeg.decode_jpeg(encoded.data, "GRAY" if gray else "RGB", **options)
+    except ValueError as error:
+        # Pillow would paint the lost part grey, and say nothing.
+        if re.search("premature end|bad huffman|instead of RST", str(error), re.IGNORECASE):
+            raise encoded.damaged(error) from error
+        return None
+    if data.shape[:2] != (height, width):
+        return None
+    return Pixels.of(data[..., 0], "gray") if gray else Pixels.of(data, "rgb")
+
+
+def _by_pillow(encoded: Encoded) -> Pixels:
+    try:
+        image = encoded.in_pillow()
+        image.load()
+        return Pixels.from_pillow(image)
+    except PILLOW_ERRORS as error:
+        raise encoded.damaged(error) from error

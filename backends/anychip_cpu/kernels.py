@@ -1,0 +1,131 @@
+"""Image operations, each as a call of the one native pass."""
+
+import functools
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip.hal import (
+    Format,
+    Pixels,
+    Placement,
+    Preprocess,
+    Resampling,
+    Rgb,
+    Size,
+    Yuv,
+    in_channels,
+)
+from anychip_cpu import _native
+from anychip_cpu.codecs import Extent
+
+_UNCHANGED = np.eye(3, 4)  # as a colour matrix, keeps Y, U and V as three full-size channels
+_to_rgb = functools.cache(Yuv.to_rgb)
+
+
+@attrs.frozen
+class Canvas:
+    """How the native pass is to write. The values are in the order of its channels."""
+
+    format: Format
+    planar: bool = False
+    fill: Rgb = (0, 0, 0)
+    gain: tuple[float, ...] = (1.0, 1.0, 1.0)
+    bias: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    @classmethod
+    def for_recipe(cls, recipe: Preprocess) -> "Canvas":
+        fill = in_channels(recipe.fill_rgb, recipe.channels)
+        return cls(recipe.channels, recipe.layout == "nchw", fill, recipe.gain, recipe.bias)
+
+
+@attrs.frozen
+class Kernels:
+    instruction_set: str
+
+    def render(
+        self,
+        pixels: Pixels,
+        placement: Placement,
+        resampling: Resampling,
+        canvas: Canvas,
+        out: NDArray[Any],
+        extents: tuple[Extent, Extent] | None = None,
+        keep_yuv: bool = False,
+    ) -> None:
+        width, height = pixels.size
+        data, nv12 = pixels.data, None
+        if pixels.yuv:
+            data, chroma = pixels.planes()
+            colour = (_UNCHANGED, 0) if keep_yuv else (_to_rgb(pixels.yuv), pixels.yuv.black)
+            nv12 = (chroma, width, height, *colour)
+        (left, across), (top, down) = extents or ((0.0, width), (0.0, height))
+        _native.render(
+            data,
+            pixels.format,
+            nv12,
+            (left, across, placement.resized.width, placement.x),
+            (top, down, placement.resized.height, placement.y),
+            resampling.filter,
+            resampling.antialias,
+            out,
+            (canvas.format, canvas.planar, canvas.fill, canvas.gain, canvas.bias),
+            self.instruction_set,
+        )
+
+    def place(
+        self, pixels: Pixels, placement: Placement, resampling: Resampling, fill: Rgb
+    ) -> Pixels:
+        if pixels.yuv:
+            # Chroma at full size takes any size and offset, and comes back unchanged at even ones.
+            y, u, v = np.rint(pixels.yuv.from_rgb() @ (*fill, 1)).clip(0, 255).astype(int).tolist()
+            planes = self._draw(pixels, "rgb", placement, resampling, (y, u, v), keep_yuv=True)
+            return _pack(planes, _UNCHANGED, pixels.yuv)
+        fill = in_channels(fill, pixels.format)
+        return Pixels.of(
+            self._draw(pixels, pixels.format, placement, resampling, fill), pixels.format
+        )
+
+    def convert(self, pixels: Pixels, format: Format, yuv: Yuv | None = None) -> Pixels:
+        """`pixels` itself if it has that format already."""
+        if (pixels.format, pixels.yuv) == (format, yuv):
+            return pixels
+        if yuv is None:
+            return Pixels.of(self._draw(pixels, format), format)
+        if pixels.yuv is None:
+            return _pack(self._draw(pixels, "rgb"), yuv.from_rgb(), yuv)
+        between = yuv.from_rgb() @ np.vstack([_to_rgb(pixels.yuv), (0, 0, 0, 1)])
+        return _pack(self._draw(pixels, "rgb", keep_yuv=True), between, yuv)
+
+    def paste(self, base: Pixels, patch: Pixels, x: int, y: int) -> Pixels:
+        patch = self.convert(patch, base.format, base.yuv)
+        format = "rgb" if base.yuv else base.format
+        result, top = (self._draw(layer, format, keep_yuv=True) for layer in (base, patch))
+        result[y : y + patch.size.height, x : x + patch.size.width] = top
+        return _pack(result, _UNCHANGED, base.yuv) if base.yuv else Pixels.of(result, format)
+
+    def _draw(
+        self,
+        pixels: Pixels,
+        format: Format,
+        placement: Placement | None = None,
+        resampling: Resampling | None = None,
+        fill: Rgb = (0, 0, 0),
+        keep_yuv: bool = False,
+    ) -> NDArray[np.uint8]:
+        """A new packed array; by default of the whole picture at its own size."""
+        placement = placement or Placement(pixels.size, pixels.size, pixels.size)
+        width, height = placement.canvas
+        out = np.empty((height, width, 1 if format == "gray" else 3), np.uint8)
+        canvas = Canvas(format, fill=fill)
+        self.render(pixels, placement, resampling or Resampling(), canvas, out, keep_yuv=keep_yuv)
+        return out[..., 0] if format == "gray" else out
+
+
+def _pack(packed: NDArray[np.uint8], to_yuv: NDArray[np.float64], yuv: Yuv) -> Pixels:
+    height, width, _ = packed.shape
+    out = np.empty(((height + 1) // 2 * 3, width + width % 2), np.uint8)
+    _native.pack_nv12(packed, to_yuv, out)
+    return Pixels(out, "nv12", Size(width, height), yuv)

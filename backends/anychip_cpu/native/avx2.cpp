@@ -1,0 +1,311 @@
+// The kernels for x86-64 with AVX2. Only functions marked AVX2 use it, so the module loads
+// anywhere.
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include <cstring>
+
+#include "kernels.h"
+
+#define AVX2 __attribute__((target("avx2,f16c")))
+
+namespace anychip {
+namespace {
+
+using V = __m256i;
+
+AVX2 inline V load(const void* from) { return _mm256_loadu_si256(static_cast<const V*>(from)); }
+AVX2 inline __m128i load_half(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+AVX2 inline V load_halves(const void* low, const void* high) {
+  return _mm256_inserti128_si256(_mm256_castsi128_si256(load_half(low)), load_half(high), 1);
+}
+AVX2 inline V both_halves(__m128i half) { return _mm256_broadcastsi128_si256(half); }
+AVX2 inline V broadcast_pair(const int16_t* from) {
+  int32_t pair;
+  std::memcpy(&pair, from, sizeof pair);
+  return _mm256_set1_epi32(pair);
+}
+AVX2 inline void store(void* to, V value) { _mm256_storeu_si256(static_cast<V*>(to), value); }
+AVX2 inline void store_half(void* to, __m128i value) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), value);
+}
+AVX2 inline V multiply_add(V sum, V pairs, V weights) {
+  return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, weights));
+}
+AVX2 inline V shift_and_pack(V low, V high, int shift) {
+  const V by = _mm256_set1_epi32(shift);
+  return _mm256_packs_epi32(_mm256_srav_epi32(low, by), _mm256_srav_epi32(high, by));
+}
+
+AVX2 inline void add_byte_rows(V sums[4], V upper, V lower, V weights) {
+  const V zero = _mm256_setzero_si256();
+  const V low = _mm256_unpacklo_epi8(upper, lower), high = _mm256_unpackhi_epi8(upper, lower);
+  sums[0] = multiply_add(sums[0], _mm256_unpacklo_epi8(low, zero), weights);
+  sums[1] = multiply_add(sums[1], _mm256_unpackhi_epi8(low, zero), weights);
+  sums[2] = multiply_add(sums[2], _mm256_unpacklo_epi8(high, zero), weights);
+  sums[3] = multiply_add(sums[3], _mm256_unpackhi_epi8(high, zero), weights);
+}
+
+AVX2 void blend_bytes(const uint8_t* const* rows, RowTaps taps, int n, Wide* out) {
+  if (n < 32) return portable.blend_bytes(rows, taps, n, out);
+  if (taps.count == 1) {  // a lone weight is 1
+    const uint8_t* row = rows[0];
+    for (int i = 0; i < n; i = next_vector(i, 16, n))
+      store(out + i, _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_half(row + i)), wide_bits));
+    return;
+  }
+  const int shift = taps.shift - wide_bits;
+  const V half = _mm256_set1_epi32(1 << (shift - 1));
+  const V last_weight = _mm256_set1_epi32(static_cast<uint16_t>(taps.weights[taps.count - 1]));
+  for (int i = 0; i < n; i = next_vector(i, 32, n)) {
+    V sums[4] = {half, half, half, half};
+    int t = 0;
+    for (; t + 1 < taps.count; t += 2)
+      add_byte_rows(sums, load(rows[t] + i), load(rows[t + 1] + i),
+                    broadcast_pair(taps.weights + t));
+    if (t < taps.count) add_byte_rows(sums, load(rows[t] + i), half, last_weight);
+    const V low = shift_and_pack(sums[0], sums[1], shift);
+    const V high = shift_and_pack(sums[2], sums[3], shift);
+    store(out + i, _mm256_permute2x128_si256(low, high, 0x20));
+    store(out + i + 16, _mm256_permute2x128_si256(low, high, 0x31));
+  }
+}
+
+AVX2 inline void add_wide_rows(V sums[4], const Wide* upper, const Wide* lower, V weights) {
+  for (int k = 0; k < 2; ++k) {
+    const V a = load(upper + 16 * k), b = load(lower + 16 * k);
+    sums[2 * k] = multiply_add(sums[2 * k], _mm256_unpacklo_epi16(a, b), weights);
+    sums[2 * k + 1] = multiply_add(sums[2 * k + 1], _mm256_unpackhi_epi16(a, b), weights);
+  }
+}
+
+AVX2 void blend_wide(const Wide* const* rows, RowTaps taps, int n, Wide* out) {
+  const V half = _mm256_set1_epi32(1 << (taps.shift - 1));
+  const V last_weight = _mm256_set1_epi32(static_cast<uint16_t>(taps.weights[taps.count - 1]));
+  for (int i = 0; i < n; i += 32) {
+    V sums[4] = {half, half, half, half};
+    int t = 0;
+    for (; t + 1 < taps.count; t += 2)
+      add_wide_rows(sums, rows[t] + i, rows[t + 1] + i, broadcast_pair(taps.weights + t));
+    if (t < taps.count) add_wide_rows(sums, rows[t] + i, rows[t] + i, last_weight);
+    store(out + i, shift_and_pack(sums[0], sums[1], taps.shift));
+    store(out + i + 16, shift_and_pack(sums[2], sums[3], taps.shift));
+  }
+}
+
+// Broadcasts and blends: the gather instruction is slower on AMD, and on Intel since Downfall.
+AVX2 inline V gather_pairs(const Wide* row, const int32_t* at) {
+  const V a = _mm256_blend_epi32(broadcast_pair(row + at[0]), broadcast_pair(row + at[1]), 0x02);
+  const V b = _mm256_blend_epi32(broadcast_pair(row + at[2]), broadcast_pair(row + at[3]), 0x08);
+  const V c = _mm256_blend_epi32(broadcast_pair(row + at[4]), broadcast_pair(row + at[5]), 0x20);
+  const V d = _mm256_blend_epi32(broadcast_pair(row + at[6]), broadcast_pair(row + at[7]), 0x80);
+  return _mm256_blend_epi32(_mm256_blend_epi32(a, b, 0x0c), _mm256_blend_epi32(c, d, 0xc0), 0xf0);
+}
+
+AVX2 void filter_gray(const Wide* row, const ColumnTaps& taps, Wide* out) {
+  const int pairs = taps.pairs, shift = taps.shift;
+  const int16_t* weights = taps.weights.data();
+  const int32_t* at = taps.offsets.data();
+  for (int blocks = taps.blocks; blocks > 0; --blocks, at += 8, out += 8) {
+    V sum = _mm256_set1_epi32(1 << (shift - 1));
+    for (int pair = 0; pair < pairs; ++pair, weights += 16)
+      sum = multiply_add(sum, gather_pairs(row + 2 * pair, at), load(weights));
+    store_half(out, _mm256_castsi256_si128(
+                        _mm256_permute4x64_epi64(shift_and_pack(sum, sum, shift), 0x08)));
+  }
+}
+
+// Each half of sums[k] belongs to one output pixel, k or k + 4, and holds its three channels.
+template <int fixed_pairs>
+AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
+  const int pairs = fixed_pairs ? fixed_pairs : taps.pairs, shift = taps.shift;
+  const V half = _mm256_set1_epi32(1 << (shift - 1));
+  const V by_channel =
+      both_halves(_mm_setr_epi8(0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11, -1, -1, -1, -1));
+  const V side_by_side =
+      both_halves(_mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15));
+  const int16_t* weights = taps.weights.data();
+  const int32_t* at = taps.offsets.data();
+  for (int blocks = taps.blocks; blocks > 0; --blocks, at += 8, out += 8) {
+    V sums[4] = {half, half, half, half};
+    const Wide* in = row;
+    for (int pair = 0; pair < pairs; ++pair, in += 6, weights += 16) {
+      const V all = load(weights);
+      const V own[4] = {_mm256_shuffle_epi32(all, 0x00), _mm256_shuffle_epi32(all, 0x55),
+                        _mm256_shuffle_epi32(all, 0xaa), _mm256_shuffle_epi32(all, 0xff)};
+      for (int k = 0; k < 4; ++k) {
+        const V pixels = load_halves(in + at[k], in + at[k + 4]);
+        sums[k] = multiply_add(sums[k], _mm256_shuffle_epi8(pixels, by_channel), own[k]);
+      }
+    }
+    const V left = _mm256_shuffle_epi8(shift_and_pack(sums[0], sums[1], shift), side_by_side);
+    const V right = _mm256_shuffle_epi8(shift_and_pack(sums[2], sums[3], shift), side_by_side);
+    const V first_two = _mm256_permute4x64_epi64(_mm256_unpacklo_epi32(left, right), 0xd8);
+    const V third = _mm256_permute4x64_epi64(_mm256_unpackhi_epi32(left, right), 0xd8);
+    store_half(out, _mm256_castsi256_si128(first_two));
+    store_half(out + plane, _mm256_extracti128_si256(first_two, 1));
+    store_half(out + 2 * plane, _mm256_castsi256_si128(third));
+  }
+}
+
+void filter_colour(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
+  (taps.pairs == 1 ? filter_pixels<1> : filter_pixels<0>)(row, taps, out, plane);
+}
+
+AVX2 void narrow(const Wide* row, int n, uint8_t* out) {
+  const V rounding_shift = _mm256_set1_epi16(1 << (15 - wide_bits));
+  for (int i = 0; i < n; i += 32) {
+    const V bytes = _mm256_packus_epi16(_mm256_mulhrs_epi16(load(row + i), rounding_shift),
+                                        _mm256_mulhrs_epi16(load(row + i + 16), rounding_shift));
+    store(out + i, _mm256_permute4x64_epi64(bytes, 0xd8));
+  }
+}
+
+// Sixteen packed pixels span three 16-byte parts. Byte i of part p is channel (p + i) % 3, so one
+// shuffle can put a channel's bytes in their places for all three parts, and blends pick them.
+struct Packing {
+  uint8_t spread[3][16], collect[3][16], third[3][16];
+
+  // `evens_first` is for channels that hold their even pixels, then their odd ones.
+  constexpr explicit Packing(bool evens_first) : spread(), collect(), third() {
+    for (int c = 0; c < 3; ++c)
+      for (int x = 0; x < 16; ++x) {
+        spread[c][(3 * x + c) % 16] = static_cast<uint8_t>(evens_first ? x / 2 + x % 2 * 8 : x);
+        collect[c][x] = (3 * x + c) % 16;
+        third[c][x] = x % 3 == c ? 0xff : 0;
+      }
+  }
+};
+constexpr Packing in_order(false), evens_first(true);
+
+AVX2 inline V table(const uint8_t (&bytes)[16]) { return both_halves(load_half(bytes)); }
+
+// Byte i comes from a, b or c as (i - first) % 3 is 0, 1 or 2.
+AVX2 inline V take_turns(V a, V b, V c, int first) {
+  return _mm256_blendv_epi8(_mm256_blendv_epi8(a, b, table(in_order.third[(first + 1) % 3])), c,
+                            table(in_order.third[(first + 2) % 3]));
+}
+
+AVX2 inline void store_pixels(uint8_t* out, const V channels[3], const Packing& packing) {
+  V spread[3], parts[3];
+  for (int c = 0; c < 3; ++c)
+    spread[c] = _mm256_shuffle_epi8(channels[c], table(packing.spread[c]));
+  for (int p = 0; p < 3; ++p) parts[p] = take_turns(spread[0], spread[1], spread[2], 3 - p);
+  store(out, _mm256_permute2x128_si256(parts[0], parts[1], 0x20));
+  store(out + 32, _mm256_blend_epi32(parts[2], parts[0], 0xf0));
+  store(out + 64, _mm256_permute2x128_si256(parts[1], parts[2], 0x31));
+}
+
+AVX2 void interleave(const uint8_t* const planes[3], int pixels, uint8_t* out) {
+  if (pixels < 32) return portable.interleave(planes, pixels, out);
+  for (int x = 0; x < pixels; x = next_vector(x, 32, pixels)) {
+    const V channels[3] = {load(planes[0] + x), load(planes[1] + x), load(planes[2] + x)};
+    store_pixels(out + 3 * x, channels, in_order);
+  }
+}
+
+AVX2 void from_nv12(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix& m, int even_pixels,
+                    uint8_t* out) {
+  if (even_pixels < 32) return portable.from_nv12(luma, chroma, m, even_pixels, out);
+  const V black = _mm256_set1_epi8(static_cast<char>(m.black)), centre = _mm256_set1_epi8(-128);
+  const V high_byte = _mm256_set1_epi16(-256);
+  V of_luma[3], of_u[3], of_v[3], bias[3];
+  for (int c = 0; c < 3; ++c) {
+    of_luma[c] = _mm256_set1_epi16(m.luma[c]);
+    of_u[c] = _mm256_set1_epi16(m.u[c]);
+    of_v[c] = _mm256_set1_epi16(m.v[c]);
+    bias[c] = _mm256_set1_epi16(m.bias[c]);
+  }
+  for (int x = 0; x < even_pixels; x = next_vector(x, 32, even_pixels)) {
+    // Even and odd pixels go apart, so that both line up with the chroma that they share.
+    const V y = _mm256_subs_epu8(load(luma + x), black),
+            uv = _mm256_xor_si256(load(chroma + x), centre);
+    const V ys[2] = {_mm256_slli_epi16(y, 8), _mm256_and_si256(y, high_byte)};
+    const V u = _mm256_slli_epi16(uv, 8), v = _mm256_and_si256(uv, high_byte);
+    V channels[3];
+    for (int c = 0; c < 3; ++c) {
+      const V tint = _mm256_add_epi16(
+          _mm256_add_epi16(_mm256_mulhi_epi16(u, of_u[c]), _mm256_mulhi_epi16(v, of_v[c])),
+          bias[c]);
+      V sums[2];
+      for (int i = 0; i < 2; ++i)
+        sums[i] = _mm256_srai_epi16(_mm256_add_epi16(_mm256_mulhi_epu16(ys[i], of_luma[c]), tint),
+                                    YuvMatrix::sum_bits);
+      channels[c] = _mm256_packus_epi16(sums[0], sums[1]);
+    }
+    store_pixels(out + 3 * x, channels, evens_first);
+  }
+}
+
+AVX2 void to_gray(const uint8_t* row, bool bgr, int pixels, uint8_t* out) {
+  if (pixels < 32) return portable.to_gray(row, bgr, pixels, out);
+  // The weights sum to 1, so gray = green + a * (first - green) + b * (last - green).
+  const V weights =
+      _mm256_set1_epi32(bgr ? gray_red << 16 | gray_blue : gray_blue << 16 | gray_red);
+  const V zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(0x8000);
+  for (int x = 0; x < pixels; x = next_vector(x, 32, pixels)) {
+    V parts[3], channels[3], grays[2];
+    for (int p = 0; p < 3; ++p)
+      parts[p] = load_halves(row + 3 * x + 16 * p, row + 3 * x + 16 * p + 48);
+    for (int c = 0; c < 3; ++c)
+      channels[c] =
+          _mm256_shuffle_epi8(take_turns(parts[c], parts[(c + 2) % 3], parts[(c + 1) % 3], 0),
+                              table(in_order.collect[c]));
+    for (int k = 0; k < 2; ++k) {
+      V wide[3];
+      for (int c = 0; c < 3; ++c)
+        wide[c] =
+            k ? _mm256_unpackhi_epi8(channels[c], zero) : _mm256_unpacklo_epi8(channels[c], zero);
+      const V first = _mm256_sub_epi16(wide[0], wide[1]), last = _mm256_sub_epi16(wide[2], wide[1]);
+      grays[k] = _mm256_add_epi16(
+          wide[1],
+          shift_and_pack(multiply_add(half, _mm256_unpacklo_epi16(first, last), weights),
+                         multiply_add(half, _mm256_unpackhi_epi16(first, last), weights), 16));
+    }
+    store(out + x, _mm256_packus_epi16(grays[0], grays[1]));
+  }
+}
+
+AVX2 inline void store_floats(float* out, __m256 values) { _mm256_storeu_ps(out, values); }
+AVX2 inline void store_floats(uint16_t* out, __m256 values) {
+  store_half(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+template <typename Out, auto Kernels::* short_rows>
+AVX2 void normalise(const uint8_t* row, const Affine& affine, int n, Out* out) {
+  if (n < Affine::period) return (portable.*short_rows)(row, affine, n, out);
+  __m256 gain[3], bias[3];
+  for (int k = 0; k < 3; ++k) {
+    gain[k] = _mm256_loadu_ps(affine.gain + 8 * k);
+    bias[k] = _mm256_loadu_ps(affine.bias + 8 * k);
+  }
+  for (int i = 0; i < n; i = next_vector(i, Affine::period, n))
+    for (int k = 0; k < 3; ++k) {
+      const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(row + i + 8 * k));
+      const __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
+      store_floats(out + i + 8 * k, _mm256_add_ps(_mm256_mul_ps(values, gain[k]), bias[k]));
+    }
+}
+
+}  // namespace
+
+const Kernels avx2 = {
+    "avx2",
+    blend_bytes,
+    blend_wide,
+    filter_gray,
+    filter_colour,
+    narrow,
+    interleave,
+    from_nv12,
+    to_gray,
+    normalise<float, &Kernels::to_float32>,
+    normalise<uint16_t, &Kernels::to_float16>,
+};
+
+}  // namespace anychip
+
+#endif

@@ -1,0 +1,77 @@
+// The row operations that each instruction set implements. All give the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "taps.h"
+
+namespace anychip {
+
+// Between passes a sample is "wide": signed 16 bits, 6 of them fraction. Rounding it to a byte
+// there would sometimes put the result two levels from Pillow's, and further from OpenCV's.
+using Wide = int16_t;
+constexpr int wide_bits = 6;
+
+// Scratch rows are this many values longer than their contents, so that the kernels which work
+// only on scratch (blend_wide, filter_*, narrow) need no special last step.
+constexpr int slack = 64;
+
+// The weights of one output row.
+struct RowTaps {
+  const int16_t* weights;
+  int count, shift;
+};
+
+// channel = (luma * max(Y - black, 0) / 256 + u * (U - 128) / 256 + v * (V - 128) / 256 + bias) /
+// 32, each division rounding down, which 16-bit lanes can do.
+struct YuvMatrix {
+  static constexpr int sum_bits = 5, coefficient_bits = 8 + sum_bits;
+  uint8_t black;
+  int16_t luma[3], u[3], v[3], bias[3];
+};
+
+// BT.601 luma in 16 bits, as Pillow has it.
+constexpr uint32_t gray_red = 19595, gray_green = 38470, gray_blue = 7471;
+
+// value * gain + bias, repeating along a row. The period suits one channel or three.
+struct Affine {
+  static constexpr int period = 24;
+  float gain[period], bias[period];
+};
+
+struct Kernels {
+  const char* name;
+  // Vertical passes over n values.
+  void (*blend_bytes)(const uint8_t* const* rows, RowTaps taps, int n, Wide* out);
+  void (*blend_wide)(const Wide* const* rows, RowTaps taps, int n, Wide* out);
+  // Horizontal passes. The second takes packed pixels and writes three planes.
+  void (*filter_gray)(const Wide* row, const ColumnTaps& taps, Wide* out);
+  void (*filter_colour)(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane);
+  void (*narrow)(const Wide* row, int n, uint8_t* out);
+  void (*interleave)(const uint8_t* const planes[3], int pixels, uint8_t* out);
+  void (*from_nv12)(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix& matrix,
+                    int even_pixels, uint8_t* out);
+  void (*to_gray)(const uint8_t* row, bool bgr, int pixels, uint8_t* out);
+  void (*to_float32)(const uint8_t* row, const Affine& affine, int n, float* out);
+  void (*to_float16)(const uint8_t* row, const Affine& affine, int n, uint16_t* out);
+};
+
+extern const Kernels portable;
+#if defined(__x86_64__)
+extern const Kernels avx2, avx512;
+#elif defined(__aarch64__)
+extern const Kernels neon;
+#endif
+
+// The sets that this processor can run, the preferred one first.
+std::vector<const Kernels*> usable_kernels();
+
+// Steps through [0, n) in whole vectors, the last overlapping the one before, so that nothing
+// outside a caller's row is touched. Needs n >= width.
+constexpr int next_vector(int i, int width, int n) {
+  return i + 2 * width <= n ? i + width : i + width < n ? n - width : n;
+}
+
+}  // namespace anychip

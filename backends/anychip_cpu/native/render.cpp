@@ -1,0 +1,155 @@
+#include "render.h"
+
+#include <algorithm>
+
+#include "canvas_rows.h"
+#include "source_rows.h"
+
+namespace anychip {
+namespace {
+
+Axis visible_part(int samples, const Span& span, int canvas_side) {
+  const int first = std::max(0, -span.offset);
+  const int end = std::min(span.resized, canvas_side - span.offset);
+  return {samples, span.origin, span.extent, span.resized, first, end - first};
+}
+
+bool unscaled(const Axis& axis) {
+  return axis.resized == axis.samples && axis.extent == axis.samples;
+}
+
+// Pillow clips bicubic overshoot between its passes, so there their order shows in the result.
+bool clips_between_passes(const Resize& resize) {
+  return resize.antialias && resize.filter == Filter::bicubic;
+}
+
+bool goes_vertical_first(const Source& source, const Resize& resize) {
+  const int64_t rows_lost = source.height - resize.y.resized,
+                columns_lost = source.width - resize.x.resized;
+  if (clips_between_passes(resize))
+    return rows_lost > 0 && rows_lost > 2 * columns_lost;  // Pillow 13's rule
+  return rows_lost >= 0;  // The horizontal pass costs more, so it gets the fewer rows.
+}
+
+// Makes the visible rows of the resized picture, each as one plane of bytes for each channel.
+class Resampler {
+ public:
+  Resampler(const Source& source, const Resize& resize, const Axis& x, const Axis& y,
+            bool want_gray, const Kernels& kernels)
+      : kernels_(kernels),
+        vertical_first_(goes_vertical_first(source, resize)),
+        clips_(clips_between_passes(resize)),
+        across_(make_taps(x, resize.filter, resize.antialias)),
+        down_(make_taps(y, resize.filter, resize.antialias)),
+        source_(source, want_gray, across_.begin, across_.end, vertical_first_ ? down_.longest : 1,
+                kernels),
+        columns_(across_, source_.channels()),
+        source_values_((across_.end - across_.begin) * source_.channels()),
+        plane_(columns_.blocks * ColumnTaps::block),
+        values_(plane_ * source_.channels()),
+        unfiltered_(source_values_ + 2 * columns_.pairs * source_.channels() + slack),
+        finished_(values_ + slack),
+        bytes_(values_ + slack),
+        byte_rows_(down_.longest),
+        wide_rows_(down_.longest),
+        held_(vertical_first_ ? 0 : down_.longest, -1),
+        filtered_(held_.size() * (values_ + slack)) {}
+
+  void make_row(int y) {
+    const Taps::Run& run = down_.runs[y];
+    const RowTaps taps{&down_.weights[run.weights], run.length, down_.shift};
+    if (vertical_first_) {
+      for (int t = 0; t < run.length; ++t) byte_rows_[t] = source_.row(run.start + t);
+      kernels_.blend_bytes(byte_rows_.data(), taps, source_values_, unfiltered_.data());
+      clip(unfiltered_.data(), source_values_);
+      filter_into(finished_.data());
+    } else {
+      for (int t = 0; t < run.length; ++t) wide_rows_[t] = filtered_row(run.start + t);
+      kernels_.blend_wide(wide_rows_.data(), taps, values_, finished_.data());
+    }
+    kernels_.narrow(finished_.data(), values_, bytes_.data());
+  }
+
+  // Where make_row leaves channel c of a canvas.
+  const uint8_t* plane(int c, Format canvas) const {
+    if (source_.channels() == 1) return bytes_.data();
+    return &bytes_[plane_ * (source_.bgr() == (canvas == Format::bgr) ? c : 2 - c)];
+  }
+
+ private:
+  const Wide* filtered_row(int y) {
+    const size_t slot = y % held_.size();
+    Wide* row = &filtered_[slot * (values_ + slack)];
+    if (held_[slot] != y) {
+      static constexpr int16_t one = 1 << 14;
+      const uint8_t* bytes = source_.row(y);
+      kernels_.blend_bytes(&bytes, {&one, 1, 14}, source_values_, unfiltered_.data());
+      filter_into(row);
+      clip(row, values_);
+      held_[slot] = y;
+    }
+    return row;
+  }
+
+  void filter_into(Wide* out) {
+    if (source_.channels() == 1)
+      kernels_.filter_gray(unfiltered_.data(), columns_, out);
+    else
+      kernels_.filter_colour(unfiltered_.data(), columns_, out, plane_);
+  }
+
+  void clip(Wide* row, int n) const {
+    if (!clips_) return;
+    for (int i = 0; i < n; ++i)
+      row[i] = std::min<Wide>(std::max<Wide>(row[i], 0), 255 << wide_bits);
+  }
+
+  const Kernels& kernels_;
+  const bool vertical_first_, clips_;
+  const Taps across_, down_;
+  SourceRows source_;
+  const ColumnTaps columns_;
+  const int source_values_, plane_, values_;
+  std::vector<Wide> unfiltered_, finished_;
+  std::vector<uint8_t> bytes_;
+  std::vector<const uint8_t*> byte_rows_;
+  std::vector<const Wide*> wide_rows_;
+  std::vector<int> held_;  // the source row in each slot of filtered_
+  std::vector<Wide> filtered_;
+};
+
+// Does the job if it is a crop or a conversion whose source rows come packed as the canvas is.
+bool copy_rows(const Source& source, const Axis& x, const Axis& y, const Canvas& canvas, int top,
+               CanvasRows& out, const Kernels& kernels) {
+  if (!unscaled(x) || !unscaled(y)) return false;
+  const bool gray = canvas.format == Format::gray;
+  SourceRows rows(source, gray, x.first, x.first + x.count, 1, kernels);
+  if (!gray &&
+      (canvas.planar || rows.channels() == 1 || rows.bgr() != (canvas.format == Format::bgr)))
+    return false;
+  for (int i = 0; i < y.count; ++i) out.write_packed(top + i, rows.row(y.first + i));
+  return true;
+}
+
+}  // namespace
+
+void render(const Source& source, const Resize& resize, const Canvas& canvas,
+            const Kernels& kernels) {
+  const Axis x = visible_part(source.width, resize.x, canvas.width);
+  const Axis y = visible_part(source.height, resize.y, canvas.height);
+  const int top = std::max(0, resize.y.offset);
+  CanvasRows out(canvas, std::max(0, resize.x.offset), x.count, kernels);
+  out.fill(0, top);
+  if (!copy_rows(source, x, y, canvas, top, out, kernels)) {
+    Resampler resampler(source, resize, x, y, canvas.format == Format::gray, kernels);
+    const uint8_t* planes[3];
+    for (int c = 0; c < 3; ++c) planes[c] = resampler.plane(c, canvas.format);
+    for (int i = 0; i < y.count; ++i) {
+      resampler.make_row(i);
+      out.write_planes(top + i, planes);
+    }
+  }
+  out.fill(top + y.count, canvas.height);
+}
+
+}  // namespace anychip

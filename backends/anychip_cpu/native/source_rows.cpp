@@ -1,0 +1,108 @@
+#include "source_rows.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+
+namespace anychip {
+namespace {
+
+// A turned picture keeps neighbouring rows in one cache line, so they are gathered together.
+constexpr int turned_band = 16;
+
+YuvMatrix fixed_point(const ColourMatrix& matrix, uint8_t black) {
+  const auto fix = [](double value, int bits) {
+    return static_cast<int16_t>(std::lround(std::ldexp(value, bits)));
+  };
+  YuvMatrix fixed{black, {}, {}, {}, {}};
+  for (int c = 0; c < 3; ++c) {
+    const double* m = matrix.m[c];
+    fixed.luma[c] = fix(m[0], YuvMatrix::coefficient_bits);
+    fixed.u[c] = fix(m[1], YuvMatrix::coefficient_bits);
+    fixed.v[c] = fix(m[2], YuvMatrix::coefficient_bits);
+    // Half a level to round, and one step for what the products lose by rounding down.
+    fixed.bias[c] = fix(m[3] + m[0] * black + (m[1] + m[2]) * 128 + 0.5, YuvMatrix::sum_bits) + 1;
+  }
+  return fixed;
+}
+
+}  // namespace
+
+SourceRows::SourceRows(const Source& source, bool want_gray, int begin, int end, int kept,
+                       const Kernels& kernels)
+    : source_(source), kernels_(kernels), matrix_(fixed_point(source.to_rgb, source.black)) {
+  const bool nv12 = source.format == Format::nv12;
+  const int stored = source.format == Format::gray ? 1 : 3;
+  bgr_ = source.format == Format::bgr;
+  if (stored == 3 &&
+      source.channel_stride == -1) {  // array[..., ::-1] is packed the other way round
+    source_.data -= 2;
+    source_.channel_stride = 1;
+    bgr_ = !bgr_;
+  }
+  // NV12 converts whole pairs of pixels.
+  lead_ = nv12 ? begin % 2 : 0;
+  begin_ = begin - lead_;
+  pixels_ = end + (nv12 ? end % 2 : 0) - begin_;
+  to_gray_ = want_gray && stored == 3;
+  channels_ = to_gray_ ? 1 : stored;
+  packed_ = !nv12 && source.pixel_stride == stored && (stored == 1 || source_.channel_stride == 1);
+  band_ = !nv12 && !packed_ && std::abs(source.row_stride) < std::abs(source.pixel_stride)
+              ? turned_band
+              : 1;
+  if (packed_ && !to_gray_) return;
+
+  // A slot holds a row as stored, then its gray version.
+  slot_size_ = static_cast<size_t>(pixels_) * (stored + to_gray_) + slack;
+  held_.assign(std::min(kept + 2 * (band_ - 1), source.height), -1);
+  ring_.resize(slot_size_ * held_.size());
+}
+
+const uint8_t* SourceRows::in_source(int y) const {
+  return source_.data + y * source_.row_stride + begin_ * source_.pixel_stride;
+}
+
+uint8_t* SourceRows::slot(int y) { return &ring_[y % held_.size() * slot_size_]; }
+
+const uint8_t* SourceRows::row(int y) {
+  if (held_.empty()) return in_source(y);
+  if (held_[y % held_.size()] != y) convert(y);
+  return slot(y) + (to_gray_ ? 3 * pixels_ : 0) + lead_ * channels_;
+}
+
+void SourceRows::convert(int first) {
+  const int end = std::min(first + band_, source_.height);
+  if (source_.format == Format::nv12)
+    kernels_.from_nv12(in_source(first),
+                       source_.chroma + first / 2 * source_.chroma_stride + begin_, matrix_,
+                       pixels_, slot(first));
+  else if (!packed_)
+    gather(first, end - first);
+  for (int y = first; y < end; ++y) {
+    if (to_gray_)
+      kernels_.to_gray(packed_ ? in_source(y) : slot(y), bgr_, pixels_, slot(y) + 3 * pixels_);
+    held_[y % held_.size()] = y;
+  }
+}
+
+void SourceRows::gather(int first, int rows) {
+  const ptrdiff_t step = source_.pixel_stride, channel = source_.channel_stride;
+  const int tile = rows == 1 ? pixels_ : 64;
+  for (int begin = 0; begin < pixels_; begin += tile) {
+    const int end = std::min(begin + tile, pixels_);
+    for (int y = first; y < first + rows; ++y) {
+      const uint8_t* __restrict in = in_source(y);
+      uint8_t* __restrict out = slot(y);
+      if (source_.format == Format::gray)
+        for (int x = begin; x < end; ++x) out[x] = in[x * step];
+      else if (channel == 1)
+        for (int x = begin; x < end; ++x) std::memcpy(out + 3 * x, in + x * step, 3);
+      else
+        for (int x = begin; x < end; ++x)
+          for (int c = 0; c < 3; ++c) out[3 * x + c] = in[x * step + c * channel];
+    }
+  }
+}
+
+}  // namespace anychip

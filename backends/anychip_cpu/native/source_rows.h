@@ -1,0 +1,37 @@
+// Rows of any source as packed pixels of one or three channels.
+#pragma once
+
+#include "render.h"
+
+namespace anychip {
+
+// Rows that already lie that way are read where they are. The others are converted when first
+// asked for, into a ring small enough to stay in the cache.
+class SourceRows {
+ public:
+  // Columns [begin, end). Any `kept` consecutive rows stay valid together.
+  SourceRows(const Source& source, bool want_gray, int begin, int end, int kept,
+             const Kernels& kernels);
+
+  const uint8_t* row(int y);
+
+  int channels() const { return channels_; }
+  bool bgr() const { return bgr_; }
+
+ private:
+  const uint8_t* in_source(int y) const;
+  uint8_t* slot(int y);
+  void convert(int y);
+  void gather(int y, int rows);
+
+  Source source_;
+  const Kernels& kernels_;
+  YuvMatrix matrix_;
+  int begin_, pixels_, lead_, channels_, band_;
+  bool bgr_, to_gray_, packed_;
+  size_t slot_size_;
+  std::vector<uint8_t> ring_;
+  std::vector<int> held_;  // the row in each slot
+};
+
+}  // namespace anychip

@@ -1,0 +1,140 @@
+#include "taps.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace anychip {
+namespace {
+
+// The most weight bits with which a sum over wide samples still fits 32 bits.
+constexpr int max_shift = 16;
+
+struct ExactTaps {
+  std::vector<Taps::Run> runs;
+  std::vector<double> weights;
+
+  double* add_run(int start, int length) {
+    runs.push_back({start, length, weights.size()});
+    weights.resize(weights.size() + length);
+    return &weights[runs.back().weights];
+  }
+};
+
+double triangle(double x) { return std::max(0.0, 1.0 - std::fabs(x)); }
+
+double cubic(double x, double a) {
+  x = std::fabs(x);
+  if (x < 1.0) return ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0;
+  return x < 2.0 ? (((x - 5.0) * x + 8.0) * x - 4.0) * a : 0.0;
+}
+
+int inside(double position, const Axis& axis) {
+  return static_cast<int>(std::clamp(position, 0.0, axis.samples - 1.0));
+}
+
+// Pillow adds up its step, and the rounding of that sum decides which pixel it takes.
+void pillow_nearest(const Axis& axis, ExactTaps& taps) {
+  const double step = axis.extent / axis.resized;
+  double position = axis.origin + step / 2;
+  for (int i = 0; i < axis.first + axis.count; ++i, position += step)
+    if (i >= axis.first) *taps.add_run(inside(position, axis), 1) = 1.0;
+}
+
+// OpenCV samples at a pixel's left edge, and gets its step as a reciprocal.
+void opencv_nearest(const Axis& axis, ExactTaps& taps) {
+  const double step = 1.0 / (axis.resized / axis.extent);
+  for (int i = axis.first; i < axis.first + axis.count; ++i)
+    *taps.add_run(inside(axis.origin + i * step, axis), 1) = 1.0;
+}
+
+// The filter widens with the ratio. Taps outside the picture are dropped.
+void pillow_smooth(const Axis& axis, bool bicubic, ExactTaps& taps) {
+  const double step = axis.extent / axis.resized;
+  const double widening = std::max(step, 1.0), narrowing = 1.0 / widening;
+  const double support = (bicubic ? 2 : 1) * widening;
+  for (int i = axis.first; i < axis.first + axis.count; ++i) {
+    const double centre = axis.origin + (i + 0.5) * step;
+    const int start = inside(centre - support + 0.5, axis);
+    const int length = inside(centre + support - 0.5, axis) - start + 1;
+    double* weights = taps.add_run(start, length);
+    double sum = 0;
+    for (int t = 0; t < length; ++t) {
+      const double x = (start + t + 0.5 - centre) * narrowing;
+      sum += weights[t] = bicubic ? cubic(x, -0.5) : triangle(x);
+    }
+    for (int t = 0; t < length; ++t) weights[t] /= sum;
+  }
+}
+
+// The filter keeps its width. Taps outside the picture fall on its edge.
+void opencv_smooth(const Axis& axis, bool bicubic, ExactTaps& taps) {
+  const double step = axis.extent / axis.resized;
+  const int reach = bicubic ? 2 : 1;
+  for (int i = axis.first; i < axis.first + axis.count; ++i) {
+    const double centre = axis.origin + (i + 0.5) * step - 0.5;
+    const int left = static_cast<int>(centre + 1) - reach, right = left + 2 * reach - 1;
+    const int start = inside(left, axis);
+    double* weights = taps.add_run(start, inside(right, axis) - start + 1);
+    for (int t = left; t <= right; ++t)
+      weights[inside(t, axis) - start] += bicubic ? cubic(t - centre, -0.75) : triangle(t - centre);
+  }
+}
+
+Taps quantise(ExactTaps exact) {
+  Taps taps{std::move(exact.runs),
+            std::vector<int16_t>(exact.weights.size()),
+            max_shift,
+            1,
+            INT32_MAX,
+            0};
+  const double largest = *std::max_element(exact.weights.begin(), exact.weights.end());
+  while (largest * (1 << taps.shift) > INT16_MAX - 1) --taps.shift;
+
+  const int unit = 1 << taps.shift;
+  for (Taps::Run& run : taps.runs) {
+    // Rounding the running sum keeps the total exact, however many taps share it.
+    double sum = 1.0;  // the offset keeps it positive, so that a cast rounds down
+    int given = unit;
+    for (size_t t = run.weights; t < run.weights + run.length; ++t) {
+      sum += exact.weights[t];
+      const int due = static_cast<int>(sum * unit + 0.5);
+      taps.weights[t] = static_cast<int16_t>(due - given);
+      given = due;
+    }
+    while (taps.weights[run.weights] == 0) ++run.start, ++run.weights, --run.length;
+    while (taps.weights[run.weights + run.length - 1] == 0) --run.length;
+    taps.longest = std::max(taps.longest, run.length);
+    taps.begin = std::min(taps.begin, run.start);
+    taps.end = std::max(taps.end, run.start + run.length);
+  }
+  return taps;
+}
+
+}  // namespace
+
+Taps make_taps(const Axis& axis, Filter filter, bool antialias) {
+  ExactTaps exact;
+  exact.runs.reserve(axis.count);
+  if (filter == Filter::nearest)
+    (antialias ? pillow_nearest : opencv_nearest)(axis, exact);
+  else
+    (antialias ? pillow_smooth : opencv_smooth)(axis, filter == Filter::bicubic, exact);
+  return quantise(std::move(exact));
+}
+
+ColumnTaps::ColumnTaps(const Taps& taps, int channels)
+    : blocks((static_cast<int>(taps.runs.size()) + block - 1) / block),
+      pairs((taps.longest + 1) / 2),
+      shift(taps.shift),
+      offsets(static_cast<size_t>(blocks) * block),
+      weights(offsets.size() * pairs * 2) {
+  for (size_t x = 0; x < taps.runs.size(); ++x) {
+    const Taps::Run& run = taps.runs[x];
+    offsets[x] = (run.start - taps.begin) * channels;
+    int16_t* pixel = &weights[(x / block * pairs * block + x % block) * 2];
+    for (int t = 0; t < run.length; ++t)
+      pixel[t / 2 * block * 2 + t % 2] = taps.weights[run.weights + t];
+  }
+}
+
+}  // namespace anychip

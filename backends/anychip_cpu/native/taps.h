@@ -1,0 +1,47 @@
+// Which source samples make each output sample along one axis, and with what weights.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace anychip {
+
+enum class Filter { nearest, bilinear, bicubic };
+
+// One axis of a resize, and the part of its result that is wanted.
+struct Axis {
+  int samples;    // in the source
+  double origin;  // The picture covers [origin, origin + extent) of those samples: all of them,
+  double extent;  // unless a JPEG decoder scaled it down and rounded the size up.
+  int resized;
+  int first, count;  // the wanted part of [0, resized)
+};
+
+struct Taps {
+  struct Run {
+    int start, length;  // source samples
+    size_t weights;     // index of the first in Taps::weights
+  };
+  std::vector<Run> runs;
+  std::vector<int16_t> weights;  // Those of a run sum to exactly 1 << shift.
+  int shift;
+  int longest;
+  int begin, end;  // the source samples that any run reads
+};
+
+// With antialias these are Pillow's taps; without, OpenCV's.
+Taps make_taps(const Axis& axis, Filter filter, bool antialias);
+
+// Taps arranged to filter along a row, a block of output pixels at a time.
+struct ColumnTaps {
+  static constexpr int block = 8;
+
+  ColumnTaps(const Taps& taps, int channels);
+
+  int blocks, pairs, shift;
+  std::vector<int32_t> offsets;  // [block][pixel]: first value read, counted from Taps::begin
+  std::vector<int16_t> weights;  // [block][pair][pixel][2], padded with zeros
+};
+
+}  // namespace anychip

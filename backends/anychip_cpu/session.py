@@ -1,0 +1,73 @@
+"""Models on ONNX Runtime."""
+
+import os
+import pathlib
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnxruntime
+from numpy.typing import NDArray
+
+from anychip import ModelError
+from anychip.hal import MODEL_FILE, WEIGHTS_FILE, Executable, Tensor, choice
+
+_LEVELS = {
+    "all": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "none": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
+}
+_FATAL_ONLY = 4  # Anything less grave that matters reaches the user as an exception.
+
+
+class Session(Executable):
+    """`threads` is None to leave the number to ONNX Runtime, which takes the physical cores."""
+
+    def __init__(
+        self, files: Mapping[str, bytes], name: str, options: Mapping[str, Any], threads: int | None
+    ) -> None:
+        settings = onnxruntime.SessionOptions()
+        level = choice("optimization", options.get("optimization", "all"), _LEVELS)
+        settings.graph_optimization_level = _LEVELS[level]
+        settings.intra_op_num_threads = threads or 0
+        settings.log_severity_level = _FATAL_ONLY
+        try:
+            self._session = _open(files, settings)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise ModelError(
+                f"ONNX Runtime {onnxruntime.__version__} cannot load {name}: {_cause(error)} "
+                "Export it with standard operators and an older opset, or upgrade onnxruntime."
+            ) from error
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Tensor]) -> Sequence[NDArray[Any]]:
+        try:
+            outputs: list[NDArray[Any]] = self._session.run(self._names, inputs)
+        except Exception as error:
+            shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in inputs.items())
+            raise ModelError(
+                f"The model failed on {shapes}: {_cause(error)} Check those shapes and values."
+            ) from error
+        return outputs
+
+
+def _open(files: Mapping[str, bytes], settings: Any) -> Any:
+    providers = ["CPUExecutionProvider"]
+    if WEIGHTS_FILE not in files:
+        # Otherwise a graph could name files in the working folder as its weights.
+        folder_key = "session.model_external_initializers_file_folder_path"
+        settings.add_session_config_entry(folder_key, os.devnull)
+        return onnxruntime.InferenceSession(
+            files[MODEL_FILE], settings, providers, enable_fallback=0
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        for name in (MODEL_FILE, WEIGHTS_FILE):
+            pathlib.Path(folder, name).write_bytes(files[name])
+        path = os.path.join(folder, MODEL_FILE)
+        return onnxruntime.InferenceSession(path, settings, providers, enable_fallback=0)
+
+
+def _cause(error: Exception) -> str:
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    return " ".join(text.split()).rstrip(".") + "."

@@ -1,0 +1,54 @@
+"""Spreads the pictures of a batch over the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # A container may be given only some of them.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Workers:
+    """The calling thread works too, so a single picture never waits for another thread."""
+
+    def __init__(self, threads: int) -> None:
+        self._helpers = threads - 1
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._pool = ThreadPoolExecutor(max(self._helpers, 1), "anychip-cpu")
+
+    def each(self, task: Callable[[int], None], count: int) -> None:
+        """Call `task` with 0 to count - 1. If any fail, raise the error of the lowest."""
+        indices = iter(range(count))  # shared: whichever thread is free takes the next
+        errors: dict[int, Exception] = {}
+
+        def work() -> None:
+            for index in indices:
+                try:
+                    task(index)
+                except Exception as error:
+                    errors[index] = error
+                if errors:
+                    return
+
+        if self._process != os.getpid():  # A forked child has the pool but not its threads.
+            self._start()
+        helping = [self._pool.submit(work) for _ in range(min(self._helpers, count - 1))]
+        try:
+            work()
+        finally:
+            for _ in indices:  # After Ctrl-C, leave the helpers nothing more to take.
+                pass
+            for helper in helping:
+                if not helper.cancel():
+                    helper.result()
+        if errors:
+            raise errors[min(errors)]
+
+    def close(self) -> None:
+        self._pool.shutdown()

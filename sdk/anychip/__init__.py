@@ -1,0 +1,88 @@
+"""One API to prepare images, and to compile and run models, on any chip."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from anychip._version import VERSION
+from anychip.boxes import nms
+from anychip.errors import (
+    ArgumentError,
+    BundleError,
+    ClosedError,
+    DeviceError,
+    Error,
+    FallbackError,
+    FileError,
+    ImageError,
+    InputError,
+    ModelError,
+    RecipeError,
+    UnavailableError,
+)
+from anychip.geometry import Geometry
+from anychip.recipe import Preprocess
+
+if TYPE_CHECKING:
+    from anychip.batch import Batch
+    from anychip.bundle import Bundle
+    from anychip.compiler import compile
+    from anychip.device import Device, open
+    from anychip.image import Image
+    from anychip.labels import read_labels
+    from anychip.model import Model
+    from anychip.outputs import Outputs
+    from anychip.stats import Stats
+
+__version__ = VERSION
+__all__ = [
+    "ArgumentError",
+    "Batch",
+    "Bundle",
+    "BundleError",
+    "ClosedError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "FallbackError",
+    "FileError",
+    "Geometry",
+    "Image",
+    "ImageError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Outputs",
+    "Preprocess",
+    "RecipeError",
+    "Stats",
+    "UnavailableError",
+    "compile",
+    "nms",
+    "open",
+    "read_labels",
+]
+
+# These bring in Pillow, zipfile and package metadata, so they wait until they are used.
+_ON_FIRST_USE = {
+    "Batch": "batch",
+    "Bundle": "bundle",
+    "compile": "compiler",
+    "Device": "device",
+    "open": "device",
+    "Image": "image",
+    "read_labels": "labels",
+    "Model": "model",
+    "Outputs": "outputs",
+    "Stats": "stats",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'anychip' has no attribute {name!r}")
+        module = importlib.import_module(f"anychip.{_ON_FIRST_USE[name]}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

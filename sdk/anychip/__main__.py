@@ -1,0 +1,3 @@
+from anychip.cli import main
+
+main(prog_name="anychip")

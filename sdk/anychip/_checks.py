@@ -1,0 +1,76 @@
+"""Argument checks, whose messages say what was wanted and what came."""
+
+import operator
+import reprlib
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+from anychip.errors import ArgumentError, Error
+
+Name = TypeVar("Name", bound=str)
+
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 80
+_REPR.maxlevel = 2
+brief = _REPR.repr
+
+
+def choices_for(wrong: object, known: Collection[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    import difflib
+
+    if not known:
+        return "There are none."
+    nearest = difflib.get_close_matches(wrong[:80], known, n=1) if isinstance(wrong, str) else []
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}The choices are: {', '.join(sorted(known))}."
+
+
+def choice(
+    what: str, value: object, known: Collection[Name], error: type[Error] = ArgumentError
+) -> Name:
+    """The one of `known` that `value` spells, in any letter case."""
+    spelt = value.strip().lower() if isinstance(value, str) else None
+    for name in known:
+        if name == spelt:
+            return name
+    raise error(f"Unknown {what} {brief(value)}. {choices_for(spelt, known)}")
+
+
+def known_keys(
+    what: str, keys: Iterable[str], known: Collection[str], error: type[Error] = ArgumentError
+) -> None:
+    for key in keys:
+        if key not in known:
+            raise error(f"Unknown {what} {brief(key)}. {choices_for(key, known)}")
+
+
+def integer(
+    what: str,
+    value: Any,
+    low: int | None = None,
+    high: int | None = None,
+    error: type[Error] = ArgumentError,
+) -> int:
+    """`value` as an int. A float passes if it is whole."""
+    try:
+        whole = isinstance(value, float) and value.is_integer()
+        number = int(value) if whole else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool):
+        raise error(f"{what} must be a whole number, not {brief(value)}.")
+    if low is not None and number < low:
+        raise error(f"{what} must be at least {low}, not {number}.")
+    if high is not None and number > high:
+        raise error(f"{what} must be at most {high}, not {number}.")
+    return number
+
+
+def flag(what: str, value: object, error: type[Error] = ArgumentError) -> bool:
+    spelt = value.strip().lower() if isinstance(value, str) else brief(value).lower()
+    if spelt in ("true", "np.true_", "yes", "on", "1"):
+        return True
+    if spelt in ("false", "np.false_", "no", "off", "0"):
+        return False
+    raise error(f"{what} must be true or false, not {brief(value)}.")

@@ -1,0 +1,56 @@
+"""Reading and writing users' files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from anychip.errors import ArgumentError, FileError
+
+Path = str | os.PathLike[str]
+
+
+def path_text(path: Path) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"A path must be a str or a Path, not {type(path).__name__}.")
+    return os.fsdecode(path)
+
+
+@contextmanager
+def reading(path: Path, limit: int) -> Iterator[BinaryIO]:
+    """An open file of at most `limit` bytes. A failure to read it becomes a FileError."""
+    name = path_text(path)
+    if "\0" in name:
+        raise FileError(f"Cannot read {name[:80]!r}: a path has no NUL character. Check the path.")
+    try:
+        with open(name, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise FileError(
+                    f"{name} has {size:,} bytes, and the limit for its kind is {limit:,}. "
+                    "Check that it is the file you meant."
+                )
+            yield file
+    except OSError as error:
+        raise FileError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` only once it is whole."""
+    name = path_text(path)
+    final = os.path.realpath(name)
+    if os.path.exists(final) and not os.path.isfile(final):
+        raise FileError(f"Cannot write {name}: it is a folder or a device. Name a file.")
+    partial = os.path.join(os.path.dirname(final), f".anychip-{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+        os.replace(partial, final)
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {name}: {error.strerror}. Check the folder and its free space."
+        ) from error
+    finally:
+        with suppress(OSError):
+            os.unlink(partial)

@@ -1,0 +1,60 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anychip._checks import brief
+from anychip.errors import ArgumentError
+from anychip.geometry import coordinates
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+
+def nms(
+    boxes: ArrayLike, scores: ArrayLike, iou: float, *, classes: ArrayLike | None = None
+) -> NDArray[np.intp]:
+    """Indices of the boxes kept, best score first.
+
+    Boxes are x1, y1, x2, y2. One is dropped when its intersection over union with a better one
+    is above `iou`. With `classes`, only boxes of the same class suppress each other.
+    """
+    corners = coordinates(boxes, 4)
+    ranks = np.asarray(scores)
+    groups = np.zeros(len(corners)) if classes is None else np.asarray(classes)
+    if corners.ndim != 2 or not ranks.shape == groups.shape == corners.shape[:1]:
+        raise ArgumentError(
+            f"nms takes N x 4 boxes with N scores and N classes, not boxes of shape "
+            f"{corners.shape}, scores {ranks.shape} and classes {groups.shape}. "
+            "Pass one image's boxes at a time."
+        )
+    if ranks.dtype.kind not in "fiub":
+        raise ArgumentError(f"scores must be numbers, not {ranks.dtype}.")
+    if not isinstance(iou, Real) or not 0 <= float(iou) <= 1:
+        raise ArgumentError(f"iou must be a number from 0 to 1, not {brief(iou)}.")
+
+    order = np.argsort(-ranks.astype(np.float64), kind="stable")
+    kept = np.zeros(len(order), bool)
+    for group in np.unique(groups):
+        members = order[groups[order] == group]
+        kept[members[_survivors(corners[members], float(iou))]] = True
+    return order[kept[order]]
+
+
+def _survivors(best_first: NDArray[np.float64], iou: float) -> list[int]:
+    x1, y1, x2, y2 = np.ascontiguousarray(best_first[:, :4].T)
+    areas = np.maximum(x2 - x1, 0) * np.maximum(y2 - y1, 0)
+    survivors = []
+    rest = np.arange(len(areas))
+    while rest.size:
+        best, rest = rest[0], rest[1:]
+        survivors.append(best)
+        width = np.minimum(x2[best], x2[rest]) - np.maximum(x1[best], x1[rest])
+        height = np.minimum(y2[best], y2[rest]) - np.maximum(y1[best], y1[rest])
+        shared = np.maximum(width, 0) * np.maximum(height, 0)
+        rest = rest[~(shared > iou * (areas[best] + areas[rest] - shared))]
+    return survivors

@@ -1,0 +1,134 @@
+"""A compiled model with its recipe, as one zip file."""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from anychip import limits
+from anychip._files import Path, path_text, reading, replacing
+from anychip._version import VERSION
+from anychip.errors import BundleError
+from anychip.graph import Graph, checksums
+from anychip.manifest import FORMAT_VERSION, Manifest, Target
+from anychip.recipe import Preprocess
+from anychip.signature import Signature
+
+MANIFEST_FILE = "manifest.json"
+
+# Relative, with no part that starts with a dot, so that a backend can unpack the files safely.
+_FILE_NAME = re.compile(r"[\w-][\w.+-]*(/[\w-][\w.+-]*)*", re.ASCII)
+# What zipfile, json and the manifest raise for a file that is not as it was written.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(KeyError, TypeError, ValueError, OverflowError),
+)
+
+
+@attrs.frozen(repr=False)
+class Bundle:
+    """What `anychip.compile` makes and `device.load` takes. It holds no code and no pickle."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes] = attrs.field(eq=False)  # The manifest has their checksums.
+    name: str = attrs.field(default="The bundle", eq=False)  # for messages
+
+    def __repr__(self) -> str:
+        return f"<Bundle for {self.target}: {', '.join(self.files)}>"
+
+    @property
+    def target(self) -> Target:
+        return self.manifest.target
+
+    @property
+    def signature(self) -> Signature:
+        return self.manifest.signature
+
+    @property
+    def recipe(self) -> Preprocess | None:
+        return self.manifest.recipe
+
+    def source_graph(self) -> Graph:
+        if not self.manifest.source:
+            raise BundleError(
+                f"{self.name} was compiled with source=False, so it cannot be compiled again. "
+                "Start from the original model."
+            )
+        files = {name.removeprefix("source/"): self.files[name] for name in self.manifest.source}
+        return Graph(files, self.signature, self.name)
+
+    def save(self, path: Path) -> None:
+        manifest = json.dumps(self.manifest.to_dict(), indent=2).encode()
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, data in [(MANIFEST_FILE, manifest), *sorted(self.files.items())]:
+                entry = zipfile.ZipInfo(name)  # Its fixed date gives equal bundles equal bytes.
+                entry.external_attr = 0o644 << 16
+                archive.writestr(entry, data)
+
+    @classmethod
+    def load(cls, path: Path) -> Bundle:
+        """Read a bundle, and verify every file in it."""
+        name = path_text(path)
+        with reading(path, limits.BUNDLE_BYTES) as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    manifest = Manifest.from_dict(_manifest_keys(archive, name))
+                    return cls(manifest, _verified_files(archive, manifest), name)
+            except _DAMAGE as error:
+                cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+                raise BundleError(
+                    f"{name} is damaged or is not a bundle ({cause}). Copy it again, or make it "
+                    "with `anychip compile`."
+                ) from error
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether a file means to be a bundle, sound or not."""
+    with reading(path, limits.BUNDLE_BYTES) as file:
+        return path_text(path).lower().endswith(".anychip") or file.read(4) == b"PK\x03\x04"
+
+
+def _manifest_keys(archive: zipfile.ZipFile, name: str) -> Any:
+    entries = archive.infolist()
+    size = sum(entry.file_size for entry in entries)
+    if len(entries) > limits.BUNDLE_ENTRIES or size > limits.BUNDLE_BYTES:
+        raise BundleError(
+            f"{name} holds {size:,} bytes in {len(entries):,} files, past the limit of "
+            f"{limits.BUNDLE_BYTES:,} bytes in {limits.BUNDLE_ENTRIES:,}. Compile it again."
+        )
+    if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
+        raise ValueError("its compression is not deflate")
+    if MANIFEST_FILE not in archive.namelist():
+        raise KeyError(MANIFEST_FILE)
+    if archive.getinfo(MANIFEST_FILE).file_size > limits.JSON_BYTES:
+        raise ValueError(f"{MANIFEST_FILE} is past {limits.JSON_BYTES:,} bytes")
+    keys = json.loads(archive.read(MANIFEST_FILE))
+    version = keys["format_version"]
+    if type(version) is not int or version < 1:
+        raise ValueError("format_version is not a positive number")
+    if version > FORMAT_VERSION:
+        raise BundleError(
+            f"{name} comes from a newer release: it has format version {version}, and anychip "
+            f"{VERSION} reads up to {FORMAT_VERSION}. Upgrade anychip."
+        )
+    return keys
+
+
+def _verified_files(archive: zipfile.ZipFile, manifest: Manifest) -> dict[str, bytes]:
+    present = set(archive.namelist())
+    for name in manifest.checksums:
+        if not _FILE_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not a plain relative name")
+        if name not in present:
+            raise KeyError(name)
+    files = {name: archive.read(name) for name in manifest.checksums}
+    for name, checksum in checksums(files).items():
+        if checksum != manifest.checksums[name]:
+            raise ValueError(f"{name} does not match its checksum")
+    return files

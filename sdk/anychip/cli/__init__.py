@@ -1,0 +1,34 @@
+"""The `anychip` command. Its subcommands register in the entry-point group `anychip.commands`."""
+
+from importlib import metadata
+from typing import Any
+
+import click
+
+from anychip._version import VERSION
+from anychip.cli._shared import report
+from anychip.errors import ArgumentError, Error
+
+_FAILED, _WRONG_CALL = 1, 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(metadata.entry_points(group="anychip.commands").names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        entries = metadata.entry_points(group="anychip.commands", name=cmd_name)
+        return next((entry.load() for entry in entries), None)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            report(error)
+            ctx.exit(_WRONG_CALL if isinstance(error, ArgumentError) else _FAILED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="anychip")
+def main() -> None:
+    """Prepare images, and compile and run models, on the chip that ANYCHIP_BACKEND names."""

@@ -1,0 +1,86 @@
+"""The inputs of `anychip run`: image files, folders and NumPy files."""
+
+import os
+import zipfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from anychip.errors import Error, FileError
+from anychip.model import Model
+from anychip.outputs import Outputs
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+# Formats that cannot be decoded are listed too, so that a photo is reported and not passed over.
+_IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp"),
+    *(".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"),
+)
+
+
+def expand(arguments: Sequence[str]) -> list[str]:
+    """Each file, and the images and arrays under each folder in name order."""
+    paths = []
+    for argument in arguments:
+        found = list(_under(argument)) if os.path.isdir(argument) else [argument]
+        if not found:
+            raise FileError(f"The folder {argument} has no images or .npy files. Check the path.")
+        paths += found
+    return paths
+
+
+def is_array_file(path: str) -> bool:
+    return path.lower().endswith(_ARRAY_SUFFIXES)
+
+
+def run_files(
+    model: Model, paths: Sequence[str], batch_size: int | None
+) -> Iterator[tuple[str, Outputs]]:
+    """Each path with its outputs or its error, in order."""
+    read_errors: deque[Error | None] = deque()
+
+    def inputs() -> Iterator[Any]:
+        for path in paths:
+            try:
+                value, error = _read(path, model), None
+            except Error as failure:
+                value, error = {}, failure  # The model refuses this, which keeps its place.
+            read_errors.append(error)
+            yield value
+
+    results = model.map(inputs(), "yield", batch_size=batch_size)
+    for path, outputs in zip(paths, results, strict=True):
+        outputs.error = read_errors.popleft() or outputs.error
+        yield path, outputs
+
+
+def _under(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise FileError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            # macOS leaves a hidden ._photo.jpg beside each photo.
+            if name.lower().endswith(_IMAGE_SUFFIXES + _ARRAY_SUFFIXES) and name[0] != ".":
+                yield os.path.join(parent, name)
+
+
+def _read(path: str, model: Model) -> Any:
+    if not is_array_file(path):
+        if not model.recipe:
+            raise FileError("The model has no recipe for images. Pass --preprocess FILE.")
+        return path
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        cause = "it is no array of numbers" if "pickle" in str(error) else error
+        raise FileError(f"Cannot read {path}: {cause}. Save it with numpy.save.") from error
+    if len(arrays) != 1 or (len(model.signature.inputs) > 1 and "" not in arrays):
+        return arrays
+    (array,) = arrays.values()
+    return array[0] if model.recipe and array.ndim == 4 and len(array) == 1 else array

@@ -1,0 +1,57 @@
+"""Options and output that several commands have in common."""
+
+import json
+import re
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+backend_option = click.option(
+    "--backend",
+    "-b",
+    metavar="SPEC",
+    help="NAME[:INDEX][,key=value...].  [default: ANYCHIP_BACKEND, or cpu]",
+)
+preprocess_option = click.option(
+    "--preprocess",
+    metavar="FILE",
+    help="A recipe in YAML or JSON, a Hugging Face preprocessor_config.json or a timm config.json.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+# Control characters, which a terminal would obey, and the bytes of a name that is not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """With no markup, so that a name in brackets stays as it is."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def report(error: object) -> None:
+    console(stderr=True).print(f"Error: {printable(error)}", style="red", soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(rows: list[tuple[object, ...]], *headers: str) -> None:
+    table = Table(*headers, show_header=bool(headers), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    for column in table.columns:
+        column.overflow = "fold"
+    out = console()
+    if out.is_terminal:
+        out.print(table)
+        return
+    out.width = 10_000  # A program that reads the table wants whole lines.
+    with out.capture() as text:
+        out.print(table)
+    click.echo("\n".join(line.rstrip() for line in text.get().splitlines()))

@@ -1,0 +1,48 @@
+from typing import Any
+
+import click
+import yaml
+
+import anychip
+from anychip.cli._shared import backend_option, console, preprocess_option, printable
+
+
+def _options(
+    _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    options = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise click.BadParameter(f"write {pair!r} as key=value")
+        if key in ("model", "backend", "preprocess", "example"):
+            raise click.BadParameter(f"{key} is not a compile option; see --help")
+        try:
+            options[key] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            options[key] = value
+    return options
+
+
+@click.command()
+@click.argument("model")
+@click.option("--output", "-o", required=True, metavar="BUNDLE", help="The file to write.")
+@backend_option
+@preprocess_option
+@click.option(
+    "--option",
+    "-O",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_options,
+    help="A compile option, such as source=false. Repeat it for more.",
+)
+def command(
+    model: str, output: str, backend: str | None, preprocess: str | None, options: dict[str, Any]
+) -> None:
+    """Compile an ONNX file, or retarget a bundle."""
+    with console(stderr=True).status("Compiling"):
+        bundle = anychip.compile(model, backend=backend, preprocess=preprocess, **options)
+        bundle.save(output)
+    click.echo(printable(f"Wrote {output} for {bundle.target}"))

@@ -1,0 +1,66 @@
+import re
+
+import click
+
+import anychip
+from anychip.cli._shared import backend_option, printable
+from anychip.recipe import FILTERS
+
+Numbers = tuple[int, ...]
+
+
+class _Numbers(click.ParamType[Numbers]):
+    """Whole numbers in a pattern such as WxH."""
+
+    def __init__(self, *patterns: str) -> None:
+        self.name = "|".join(patterns)
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Numbers:
+        spelt = "".join(value.split()).lower().replace("\N{MULTIPLICATION SIGN}", "x")
+        if not re.fullmatch(re.sub("[A-Z]", r"-?\\d{1,12}", self.name), spelt):
+            self.fail(f"write {value!r} as {self.name.replace('|', ' or ')}", param, ctx)
+        return tuple(map(int, re.split("[,x]", spelt)))
+
+
+@click.command()
+@click.argument("source", metavar="INPUT")
+@click.argument("output")
+@click.option("--crop", type=_Numbers("X,Y,WxH"), help="Cut this out, before any resizing.")
+@click.option("--resize", type=_Numbers("WxH"), help="Stretch to this size.")
+@click.option("--letterbox", type=_Numbers("WxH"), help="Fit to this size, keeping the shape.")
+@click.option("--fill", type=_Numbers("N", "R,G,B"), default="114", show_default=True)
+@click.option("--filter", type=click.Choice(FILTERS, False), default="bilinear", show_default=True)
+@click.option("--antialias", is_flag=True, help="Resample as Pillow does, not as OpenCV.")
+@click.option("--quality", type=click.IntRange(1, 100), default=90, show_default=True)
+@backend_option
+def command(
+    source: str,
+    output: str,
+    crop: Numbers | None,
+    resize: Numbers | None,
+    letterbox: Numbers | None,
+    fill: Numbers,
+    filter: str,
+    antialias: bool,
+    quality: int,
+    backend: str | None,
+) -> None:
+    """Crop, resize or letterbox an image, and save it as JPEG or PNG."""
+    if resize and letterbox:
+        raise click.UsageError("Give --resize or --letterbox, not both.")
+    with anychip.open(backend) as device:
+        image = device.decode(source)
+        if crop:
+            image = image.crop(*crop)
+        if resize:
+            image = image.resize(*resize, filter=filter, antialias=antialias)
+        if letterbox:
+            width, height = letterbox
+            image = image.letterbox(width, height, fill, filter=filter, antialias=antialias)
+        image.save(output, quality)
+    click.echo(printable(f"Wrote {output} ({image.size})"))

@@ -1,0 +1,84 @@
+import json
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+from rich.progress import MofNCompleteColumn, Progress
+
+import anychip
+from anychip.cli import _inputs, _results
+from anychip.cli._shared import backend_option, console, json_option, preprocess_option, report
+
+
+@click.command()
+@click.argument("model")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@backend_option
+@preprocess_option
+@click.option("--labels", metavar="FILE", help="Class names. Prints the top classes.")
+@click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many.")
+@click.option("--batch-size", type=click.IntRange(1), help="Where the model leaves it open.")
+@json_option
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    backend: str | None,
+    preprocess: str | None,
+    labels: str | None,
+    top: int,
+    batch_size: int | None,
+    as_json: bool,
+) -> None:
+    """Run a bundle or an ONNX file on images, folders, and .npy or .npz files.
+
+    An input that fails is reported, the rest still run, and the exit status is 1.
+    """
+    paths = _inputs.expand(inputs)
+    names = anychip.read_labels(labels) if labels else None
+    failures = 0
+
+    def records(loaded: anychip.Model) -> Iterator[_results.Record]:
+        nonlocal failures
+        for path, outputs in _inputs.run_files(loaded, paths, batch_size):
+            if outputs.error:
+                failures += 1
+                report(outputs.error if path in str(outputs.error) else f"{path}: {outputs.error}")
+            yield _results.record(path, outputs, names, top)
+
+    with anychip.open(backend) as device:
+        loaded = device.load(model, preprocess=preprocess)
+        if not loaded.recipe and not any(map(_inputs.is_array_file, paths)):
+            raise click.UsageError(f"{model} has no recipe for images. Pass --preprocess FILE.")
+        with _progress_bar() as bar:
+            tracked = bar.track(records(loaded), len(paths), description="Running")
+            (_print_json if as_json else _print_text)(tracked)
+    if failures:
+        sys.exit(1)
+
+
+def _progress_bar() -> Progress:
+    errors = console(stderr=True)
+    errors.soft_wrap = True
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=errors,
+        transient=True,
+        disable=not errors.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),  # Results scroll above the bar, or go to their file.
+    )
+
+
+def _print_text(records: Iterable[_results.Record]) -> None:
+    for record in records:
+        if "error" not in record:
+            print(_results.as_text(record))
+
+
+def _print_json(records: Iterable[_results.Record]) -> None:
+    """One array, written a record at a time."""
+    opening = "["
+    for record in records:
+        print(opening + json.dumps(record, default=_results.json_values))
+        opening = ","
+    print("]")

@@ -1,0 +1,123 @@
+"""An open chip."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from anychip import compiler
+from anychip.batch import Batch
+from anychip.colour import Yuv, pixel_format
+from anychip.encoded import Encoded, EncodedSource
+from anychip.errors import ArgumentError
+from anychip.hal import Capabilities, Pixels
+from anychip.image import Image
+from anychip.model import Model
+from anychip.recipe import RecipeSource, as_recipe
+from anychip.runtime import Runtime
+from anychip.sources import admit, listed
+from anychip.spec import DeviceSpec
+from anychip.stats import Stats
+
+
+def open(spec: str | DeviceSpec | None = None) -> Device:
+    """Open the device NAME[:INDEX][,key=value...]; by default ANYCHIP_BACKEND, or else `cpu`."""
+    return Device(DeviceSpec.parse(spec))
+
+
+class Device:
+    """Made by `anychip.open`. Threads may share it. As a context manager, it closes itself."""
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        self._runtime = Runtime(spec)
+        self.spec = spec
+        self.capabilities: Capabilities = self._runtime.driver.capabilities
+        self.description: str = self._runtime.driver.description
+
+    def __repr__(self) -> str:
+        return f"<Device {self.spec}{', closed' * self.closed}>"
+
+    def __enter__(self) -> Self:
+        with self._runtime.lifetime:
+            return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._runtime.lifetime.closed
+
+    @property
+    def stats(self) -> Stats:
+        return self._runtime.stats()
+
+    def close(self) -> None:
+        """Wait for running calls, then free every image, batch and model. Twice does no harm."""
+        self._runtime.close()
+
+    def decode(self, source: EncodedSource) -> Image:
+        """A JPEG, PNG, WebP or BMP from a path, bytes or a binary file, upright by its EXIF tag."""
+        runtime = self._runtime
+        with runtime.lifetime:
+            encoded = Encoded.read(source)
+            surface = runtime.perform(
+                "decode",
+                lambda driver: driver.decode(encoded),
+                codec=encoded.codec,
+                sizes=[encoded.size],
+            )
+            return Image(runtime, surface)
+
+    def image(
+        self,
+        array: object,
+        format: str = "rgb",
+        *,
+        size: tuple[int, int] | None = None,
+        strides: tuple[int, int] | None = None,
+        matrix: str | None = None,
+        range: str | None = None,
+        copy: bool = True,
+    ) -> Image:
+        """An image from uint8 pixels in the format rgb, bgr, gray or nv12.
+
+        NV12 is laid out as in OpenCV, or is a flat buffer. `size` is the picture's width and
+        height; `strides` is the bytes in a row and the rows in the luma plane. `matrix` is bt601
+        (the default), bt709 or bt2020, and `range` is limited (the default) or full.
+
+        With `copy=False` the image may share the array's memory, which must then stay unchanged.
+        """
+        with self._runtime.lifetime:
+            stored = pixel_format(format)
+            if stored == "nv12":
+                yuv = Yuv(matrix or "bt601", range or "limited")
+                pixels = Pixels.from_nv12(array, size, strides, yuv)
+            elif any(value is not None for value in (size, strides, matrix, range)):
+                raise ArgumentError(
+                    f"size, strides, matrix and range describe nv12, not {stored}. "
+                    "Pass format='nv12', or slice the array instead."
+                )
+            else:
+                pixels = Pixels.from_array(array, stored)
+            return Image(self._runtime, pixels.copy() if copy else pixels)
+
+    def preprocess(self, sources: object, recipe: RecipeSource) -> Batch:
+        """One batch from a list of paths, bytes, files, images, or RGB or gray arrays."""
+        runtime = self._runtime
+        with runtime.lifetime:
+            recipe = as_recipe(recipe)
+            pictures = [admit(runtime, recipe, source) for source in listed(sources)]
+            tensor = runtime.preprocess([picture.job for picture in pictures], recipe)
+            return Batch(runtime, tensor, recipe, pictures)
+
+    def load(self, bundle: object, **compile_arguments: Any) -> Model:
+        """Load a Bundle or its file. Anything else that `anychip.compile` takes is compiled now.
+
+        So is a bundle that comes with arguments for `compile`, such as `preprocess`.
+        """
+        with self._runtime.lifetime:
+            given = {name: value for name, value in compile_arguments.items() if value is not None}
+            ready = None if given else compiler.as_bundle(bundle)
+            return Model(
+                self._runtime, ready or compiler.compile(bundle, backend=self.spec, **given)
+            )

@@ -1,0 +1,128 @@
+"""An image file that is not decoded yet, and what its header says."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+from typing import BinaryIO, Literal, get_args
+
+import attrs
+from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+
+from anychip import limits
+from anychip._files import Path, path_text, reading
+from anychip.errors import ArgumentError, FileError, ImageError
+from anychip.geometry import Size, checked_size
+
+Codec = Literal["jpeg", "png", "webp", "bmp"]
+CODECS: tuple[Codec, ...] = get_args(Codec)
+EncodedSource = Path | bytes | bytearray | memoryview | BinaryIO
+
+# What Pillow raises for a damaged file.
+PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
+
+# The plugins themselves, because Image.open has a pixel limit of its own that is process-wide.
+_READERS: dict[Codec, type[ImageFile.ImageFile]] = {
+    "jpeg": JpegImagePlugin.JpegImageFile,
+    "png": PngImagePlugin.PngImageFile,
+    "webp": WebPImagePlugin.WebPImageFile,
+    "bmp": BmpImagePlugin.BmpImageFile,
+}
+_SIGNATURE_BYTES = 12
+_ORIENTATION_TAG = 0x0112
+
+
+@attrs.frozen(eq=False)
+class Encoded:
+    data: bytes = attrs.field(repr=False)
+    name: str  # for messages
+    codec: Codec
+    stored_size: Size
+    orientation: int  # EXIF's 1 to 8
+    mode: str  # Pillow's name for the stored channels: "RGB", "L", "CMYK"...
+    progressive: bool
+
+    @property
+    def size(self) -> Size:
+        """The size once upright."""
+        return Size(*self.stored_size[::-1]) if self.orientation > 4 else self.stored_size
+
+    @classmethod
+    def read(cls, source: EncodedSource) -> Encoded:
+        """Read a path, bytes or a binary file. The content decides the codec, never the name."""
+        name, data = _content(source)
+        codec = _codec(name, data)
+        try:
+            header = _READERS[codec](io.BytesIO(data))
+        except PILLOW_ERRORS as error:
+            if "12-bit" in str(error):
+                raise ImageError(
+                    f"{name} is a 12-bit JPEG, which is not supported. Convert it to 8 bits."
+                ) from error
+            raise _damaged(name, codec, error) from error
+        size = checked_size(*header.size, name, ImageError)
+        progressive = bool(header.info.get("progressive") or header.info.get("interlace"))
+        return cls(data, name, codec, size, _orientation(header), header.mode, progressive)
+
+    def in_pillow(self) -> ImageFile.ImageFile:
+        return _READERS[self.codec](io.BytesIO(self.data))
+
+    def damaged(self, cause: object) -> ImageError:
+        """The error for a decoder to raise."""
+        return _damaged(self.name, self.codec, cause)
+
+
+def _damaged(name: str, codec: Codec, cause: object) -> ImageError:
+    return ImageError(
+        f"{name} is a truncated or damaged {codec.upper()} file ({cause}). "
+        "Copy or download it again."
+    )
+
+
+def _content(source: EncodedSource) -> tuple[str, bytes]:
+    if isinstance(source, str | os.PathLike):
+        name = path_text(source)
+        with reading(source, limits.IMAGE_FILE_BYTES) as file:
+            # A video among the photos is refused without reading it all.
+            _codec(name, file.peek(_SIGNATURE_BYTES))  # type: ignore[attr-defined]
+            return name, file.read()
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        return f"The data ({len(data):,} bytes)", data
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise ArgumentError(
+            f"An image file must be a path, bytes or a file opened with 'rb', not "
+            f"{type(source).__name__}. For an array of pixels, use device.image."
+        )
+    name = str(getattr(source, "name", "The file"))
+    try:
+        return name, source.read()
+    except (OSError, ValueError) as error:
+        raise FileError(f"Cannot read {name}: {error}. Keep it open until then.") from error
+
+
+def _codec(name: str, head: bytes) -> Codec:
+    if head.startswith(b"\xff\xd8\xff"):
+        return "jpeg"
+    if head.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "png"
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return "webp"
+    if head.startswith(b"BM"):
+        return "bmp"
+    if not head:
+        raise ImageError(f"{name} is empty. Copy or download the image again.")
+    raise ImageError(
+        f"{name} is not a JPEG, PNG, WebP or BMP image: it starts with "
+        f"{head[:_SIGNATURE_BYTES]!r}. Convert it to one of those."
+    )
+
+
+def _orientation(header: Image.Image) -> int:
+    try:
+        # The base method, because PNG's decodes the whole picture to look for a late tag.
+        tag = Image.Image.getexif(header).get(_ORIENTATION_TAG)
+    except PILLOW_ERRORS:
+        return 1  # Viewers, too, show a picture whose EXIF data is damaged as it is stored.
+    return int(tag) if tag is not None and tag in range(1, 9) else 1

@@ -1,0 +1,49 @@
+"""Every error that anychip raises. A message names the cause and the next step."""
+
+
+class Error(Exception):
+    """The base of every anychip error."""
+
+
+class ArgumentError(Error, ValueError):
+    """A call, a device name or an option is wrong."""
+
+
+class FileError(Error):
+    """A file cannot be read or written, or is past a limit."""
+
+
+class ImageError(Error):
+    """An image is damaged, too large, or in a format that is not supported."""
+
+
+class RecipeError(Error, ValueError):
+    """A preprocessing recipe is wrong, or does not fit its model."""
+
+
+class ModelError(Error):
+    """A model cannot be read, exported, compiled or run."""
+
+
+class InputError(Error, ValueError):
+    """An array does not have the name, shape or dtype that the model takes."""
+
+
+class BundleError(Error):
+    """A bundle is damaged, too new, or made for another target."""
+
+
+class FallbackError(Error):
+    """The chip cannot do a step, and the device was opened with `fallback=error`."""
+
+
+class DeviceError(Error):
+    """The device itself is at fault, whatever it was given."""
+
+
+class UnavailableError(DeviceError):
+    """A backend is installed, but its chip or its libraries are missing."""
+
+
+class ClosedError(DeviceError):
+    """A device, or something that it made, was used after the device was closed."""

@@ -1,0 +1,70 @@
+"""A chip's limits, as data."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+import attrs
+
+from anychip import limits
+from anychip.colour import FORMATS, Format
+from anychip.encoded import CODECS, Codec
+from anychip.geometry import Size
+from anychip.recipe import FILTERS, Filter
+
+Operation = Literal[
+    "decode", "resize", "crop", "letterbox", "paste", "convert", "encode", "preprocess"
+]
+
+
+class Unsupported(Exception):
+    """A driver cannot do a step, so the SDK does it on the host. The message gives the limit."""
+
+
+@attrs.frozen
+class Resampling:
+    filter: Filter = "bilinear"
+    antialias: bool = False  # true: as Pillow; false: as OpenCV
+
+    def __str__(self) -> str:
+        return f"{'antialiased ' * self.antialias}{self.filter}"
+
+
+@attrs.frozen(kw_only=True)
+class Capabilities:
+    """What a driver does on its chip. The default is everything; narrow it."""
+
+    operations: frozenset[Operation] = frozenset(get_args(Operation))
+    decodes: frozenset[Codec] = frozenset(CODECS)
+    encodes: frozenset[Codec] = frozenset({"jpeg", "png"})
+    formats: frozenset[Format] = frozenset(FORMATS)  # that its images can have
+    resamplings: frozenset[Resampling] = frozenset(
+        Resampling(filter, antialias) for filter in FILTERS for antialias in (False, True)
+    )
+    min_size: Size = Size(1, 1)
+    max_size: Size = Size(limits.IMAGE_SIDE, limits.IMAGE_SIDE)
+    through_nv12: bool = False  # RGB pictures pass through NV12, and lose fine colour detail.
+    float_models: bool = True  # A chip without them runs only quantised networks.
+    batch_size: int = 8  # that `model.map` uses where the model leaves it open
+
+    def require(
+        self,
+        operation: Operation | None = None,
+        *,
+        codec: Codec | None = None,
+        format: Format | None = None,
+        resampling: Resampling | None = None,
+        sizes: Iterable[Size] = (),
+    ) -> None:
+        """Raise Unsupported, naming the first limit that this work is past."""
+        if operation and operation not in self.operations:
+            raise Unsupported(f"the chip has no {operation}")
+        if codec and codec not in (self.encodes if operation == "encode" else self.decodes):
+            raise Unsupported(f"the chip does not {operation} {codec}")
+        if format and format not in self.formats:
+            raise Unsupported(f"the chip holds no {format} images")
+        if resampling and resampling not in self.resamplings:
+            raise Unsupported(f"the chip has no {resampling} filter")
+        low, high = self.min_size, self.max_size
+        for width, height in sizes:
+            if not (low.width <= width <= high.width and low.height <= height <= high.height):
+                raise Unsupported(f"the chip takes images from {low} to {high}")

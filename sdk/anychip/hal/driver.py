@@ -1,0 +1,118 @@
+"""The half of a backend that works an open chip.
+
+Any thread may call any method, several at once. The SDK calls `close` once, when no other call is
+running, and nothing after it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+import attrs
+from numpy.typing import NDArray
+
+from anychip.bundle import Bundle
+from anychip.colour import Format, Rgb, Yuv
+from anychip.encoded import Codec, Encoded
+from anychip.geometry import Placement, Size
+from anychip.hal.capabilities import Capabilities, Resampling, Unsupported
+from anychip.pixels import Pixels
+from anychip.recipe import Preprocess
+
+
+class Surface(Protocol):
+    """A picture in a driver's memory. It never changes, and is freed with its last reference."""
+
+    @property
+    def size(self) -> Size: ...
+    @property
+    def format(self) -> Format: ...
+    @property
+    def yuv(self) -> Yuv | None: ...
+    @property
+    def strides(self) -> tuple[int, int] | None: ...
+
+
+class Tensor(Protocol):
+    """A batch in a driver's memory, freed with its last reference. A NumPy array is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __array__(self) -> NDArray[Any]: ...
+    def __dlpack__(self) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+S = TypeVar("S", bound=Surface)
+
+
+@attrs.frozen
+class Job(Generic[S]):
+    """One picture of a batch. A file or host pixels come as they are, to be fetched in bulk."""
+
+    picture: Encoded | Pixels | S
+    placement: Placement
+
+
+class Executable(ABC):
+    """A loaded model. It is freed with its last reference."""
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Tensor]) -> Sequence[NDArray[Any]]:
+        """The outputs in the signature's order, as host arrays that the caller keeps.
+
+        An input is a checked host array, or what this driver's `preprocess` or `prepare` made.
+        """
+
+
+class Driver(ABC, Generic[S]):
+    """An open chip whose images are of type S.
+
+    Implement the image methods that `capabilities` lists. Any of them may also raise Unsupported
+    for a finer rule, and the SDK then does that step on the host.
+    """
+
+    capabilities: Capabilities
+    description: str  # one line, for `anychip devices`
+
+    @abstractmethod
+    def load(self, bundle: Bundle) -> Executable:
+        """Load a bundle, whose checksums and target the SDK has checked."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free everything, including what a stray reference still holds."""
+
+    def upload(self, pixels: Pixels) -> S:
+        """The result may share memory with `pixels`."""
+        raise Unsupported("the chip holds no images")
+
+    def download(self, surface: S) -> Pixels:
+        """The result may share memory with `surface`. A driver that makes surfaces needs this."""
+        raise NotImplementedError
+
+    def decode(self, encoded: Encoded) -> S:
+        """An upright colour picture of `encoded.size`. For a bad file raise `encoded.damaged`."""
+        raise Unsupported("the chip has no decoder")
+
+    def place(self, surface: S, placement: Placement, resampling: Resampling, fill: Rgb) -> S:
+        """Resize, crop or letterbox."""
+        raise Unsupported("the chip has no scaler")
+
+    def paste(self, base: S, patch: S, x: int, y: int) -> S:
+        """A copy of `base` with `patch`, which fits and may have another format, on top."""
+        raise Unsupported("the chip has no paste")
+
+    def convert(self, surface: S, format: Format, yuv: Yuv | None) -> S:
+        raise Unsupported("the chip has no colour conversion")
+
+    def encode(self, surface: S, codec: Codec, quality: int) -> bytes:
+        raise Unsupported("the chip has no encoder")
+
+    def preprocess(self, jobs: Sequence[Job[S]], recipe: Preprocess) -> Tensor:
+        """The batch that `recipe` describes. It shares no memory with the pictures."""
+        raise Unsupported("the chip has no preprocessing")
+
+    def prepare(self, jobs: Sequence[Job[S]], recipe: Preprocess, model: Executable) -> Tensor:
+        """The image input of `model`. Override it where part of the recipe is compiled in."""
+        return self.preprocess(jobs, recipe)

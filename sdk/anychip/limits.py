@@ -1,0 +1,17 @@
+"""Sizes past which input is refused before any work is done."""
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+IMAGE_PIXELS = 1 << 28  # 16384 x 16384, above a 200-megapixel phone photo
+IMAGE_SIDE = 1 << 20
+RESIZED_SIDE = 1 << 30  # before a centre crop, which never computes the part that it cuts off
+IMAGE_FILE_BYTES = 2 * GIB
+
+JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
+YAML_BYTES = 1 * MIB
+
+BUNDLE_BYTES = 16 * GIB
+BUNDLE_ENTRIES = 4096
+
+CACHE_BYTES = 8 * GIB  # Past this, the bundles used longest ago are dropped.

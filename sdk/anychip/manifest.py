@@ -1,0 +1,98 @@
+"""What a bundle says about itself, and its form as manifest.json."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+from attrs.validators import deep_mapping, instance_of
+
+from anychip.recipe import Preprocess
+from anychip.signature import Signature, TensorSpec
+
+FORMAT_VERSION = 1
+
+_TEXT = instance_of(str)
+_TEXT_BY_NAME = deep_mapping(_TEXT, _TEXT, instance_of(dict))
+
+
+@attrs.frozen
+class Target:
+    """What a bundle runs on: a chip family, and options such as the exact chip."""
+
+    backend: str = attrs.field(validator=_TEXT)
+    options: Mapping[str, str] = attrs.field(factory=dict, validator=_TEXT_BY_NAME, hash=False)
+    # No vendor's compiler made the artifact, so hardware must refuse it.
+    simulated: bool = attrs.field(default=False, validator=instance_of(bool))
+
+    def __str__(self) -> str:
+        name = ",".join([self.backend, *(f"{key}={value}" for key, value in self.options.items())])
+        return f"{name} (simulated)" if self.simulated else name
+
+
+@attrs.frozen(kw_only=True)
+class Manifest:
+    target: Target
+    signature: Signature
+    recipe: Preprocess | None
+    options: Mapping[str, Any] = attrs.field(validator=instance_of(dict))
+    toolchain: Mapping[str, str] = attrs.field(validator=_TEXT_BY_NAME)
+    artifact: str = attrs.field(validator=_TEXT)  # the file that the backend loads
+    source: tuple[str, ...]  # the source graph's files; none if it was left out
+    checksums: Mapping[str, str] = attrs.field(validator=_TEXT_BY_NAME)  # SHA-256 of each file
+
+    def __attrs_post_init__(self) -> None:
+        if unlisted := {self.artifact, *self.source} - self.checksums.keys():
+            raise ValueError(f"{min(unlisted)} has no checksum")
+        if self.recipe:
+            self.signature.image_input(self.recipe)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "target": attrs.asdict(self.target),
+            "signature": {
+                "inputs": [_spec_to_dict(spec) for spec in self.signature.inputs],
+                "outputs": [_spec_to_dict(spec) for spec in self.signature.outputs],
+            },
+            "recipe": self.recipe.to_dict() if self.recipe else None,
+            "options": dict(self.options),
+            "toolchain": dict(self.toolchain),
+            "artifact": self.artifact,
+            "source": list(self.source),
+            "checksums": dict(self.checksums),
+        }
+
+    @classmethod
+    def from_dict(cls, keys: Mapping[str, Any]) -> Manifest:
+        """Raises KeyError, TypeError or ValueError if `keys` is not a manifest."""
+        return cls(
+            target=Target(**keys["target"]),
+            signature=Signature(
+                tuple(map(_spec_from_dict, keys["signature"]["inputs"])),
+                tuple(map(_spec_from_dict, keys["signature"]["outputs"])),
+            ),
+            recipe=None if keys["recipe"] is None else Preprocess(**keys["recipe"]),
+            options=keys["options"],
+            toolchain=keys["toolchain"],
+            artifact=keys["artifact"],
+            source=tuple(keys["source"]),
+            checksums=keys["checksums"],
+        )
+
+
+def _spec_to_dict(spec: TensorSpec) -> dict[str, Any]:
+    shape = None if spec.shape is None else list(spec.shape)
+    return {"name": spec.name, "dtype": spec.dtype.name, "shape": shape}
+
+
+def _spec_from_dict(keys: Mapping[str, Any]) -> TensorSpec:
+    name, dtype, shape = keys["name"], keys["dtype"], keys["shape"]
+    dims_are_sound = all(isinstance(dim, int | str | None) for dim in shape or ())
+    if not (
+        isinstance(name, str) and isinstance(dtype, str) and dtype.isalnum() and dims_are_sound
+    ):
+        raise ValueError("a tensor has an odd name, dtype or shape")
+    return TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape))

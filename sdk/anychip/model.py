@@ -1,0 +1,101 @@
+"""A model that is loaded on a device."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from anychip import sources
+from anychip._checks import brief, choice, integer
+from anychip.batch import Batch
+from anychip.bundle import Bundle
+from anychip.errors import ArgumentError, InputError
+from anychip.outputs import Outputs
+from anychip.pipeline import Pipeline
+from anychip.runner import Runner
+from anychip.runtime import Runtime
+
+
+class Model:
+    """Made by `device.load`. Call it with its inputs, by position or by name.
+
+    With a recipe, the first input is one image or a list of them: anything that
+    `device.preprocess` takes, or a batch that it made.
+    """
+
+    def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
+        self._runner = Runner(runtime, bundle)
+        self.signature = bundle.signature
+        self.recipe = bundle.recipe
+
+    def __repr__(self) -> str:
+        return f"<Model ({self._runner.describe_inputs()}) on {self._runner.runtime.spec}>"
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Outputs:
+        runner = self._runner
+        values = runner.bind(inputs, named)
+        if runner.image and not isinstance(values[runner.image.name], Batch):
+            return self._call_on_images(values.pop(runner.image.name), values)
+        batch = None
+        for name, value in values.items():
+            spec = runner.inputs[name]
+            if isinstance(value, Batch) and value.dtype == spec.dtype:
+                batch, value = batch or value, value._tensor_for(runner.runtime)
+            else:
+                value = spec.as_array(value)
+            spec.check_shape(value.shape)
+            values[name] = value
+        if batch:
+            return Outputs(runner.names, runner.run(values), batch.geometry, batch.source)
+        return Outputs(runner.names, runner.run(values))
+
+    def map(
+        self,
+        inputs: Iterable[Any],
+        on_error: Literal["raise", "yield"] = "raise",
+        *,
+        batch_size: int | None = None,
+    ) -> Iterator[Outputs]:
+        """Yield one Outputs for each input, in order, with a batch axis of 1.
+
+        An input is an image, or an array with or without its batch axis; for a model with several
+        inputs it is a tuple or a dict. The next batch is decoded while this one runs, and no more
+        is read ahead, so `inputs` may be endless. With `on_error="yield"`, an input that fails
+        gives an Outputs with its `error`, and the rest go on.
+        """
+        runner = self._runner
+        keep_going = choice("on_error", on_error, ("raise", "yield")) == "yield"
+        if not isinstance(inputs, Iterable) or isinstance(inputs, str | bytes | Mapping):
+            raise ArgumentError(f"map takes a list or an iterator of inputs, not {brief(inputs)}.")
+        with runner.runtime.lifetime:
+            size = runner.runtime.driver.capabilities.batch_size if runner.batched else 1
+        if batch_size is not None:
+            size = integer("batch_size", batch_size, 1)
+        return Pipeline(runner, runner.fixed_batch or size, keep_going).outputs(inputs)
+
+    def _call_on_images(self, images: Any, others: Mapping[str, Any]) -> Outputs:
+        runner = self._runner
+        pictures = [runner.admit(source) for source in sources.listed(images)]
+        arrays = {name: runner.inputs[name].as_array(value) for name, value in others.items()}
+        for name, array in arrays.items():
+            runner.inputs[name].check_shape(array.shape, any_batch=runner.batched)
+            if runner.batched and len(array) != len(pictures):
+                raise InputError(
+                    f"Input {name!r} has {len(array)} rows for {len(pictures)} images. "
+                    "Give it one for each."
+                )
+        geometry, given = tuple(p.geometry for p in pictures), tuple(p.source for p in pictures)
+        step = runner.fixed_batch or len(pictures)
+        if step == len(pictures):
+            results = runner.run(runner.prepare(pictures, arrays, step).inputs)
+            return Outputs(runner.names, results, geometry, given)
+
+        parts = []
+        for start in range(0, len(pictures), step):
+            rows = slice(start, start + step)
+            own = {name: a[rows] for name, a in arrays.items()} if runner.batched else arrays
+            parts.append(
+                runner.run_by_rows(runner.prepare(pictures[rows], own, len(pictures[rows])))
+            )
+        joined = [np.concatenate(output)[: len(pictures)] for output in zip(*parts, strict=True)]
+        return Outputs(runner.names, joined, geometry, given)

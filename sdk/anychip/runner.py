@@ -1,0 +1,108 @@
+"""The steps of running a model, which a plain call and `model.map` share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import sources
+from anychip._checks import known_keys
+from anychip.errors import BundleError, InputError, ModelError
+from anychip.hal import Bundle, Job, Pixels, Tensor
+from anychip.runtime import Runtime
+from anychip.sources import Picture
+
+Arrays = Sequence[NDArray[Any]]
+
+
+@attrs.frozen
+class Prepared:
+    inputs: Mapping[str, Tensor]
+    pictures: Sequence[Picture]
+    rows: int  # in the batch, padding included
+
+
+class Runner:
+    def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
+        if bundle.target != (target := runtime.backend.target()):
+            raise BundleError(
+                f"{bundle.name} was compiled for {bundle.target}, and this device is {target}. "
+                f"Compile it for this one: anychip compile MODEL --backend {runtime.spec} -o BUNDLE"
+                + (" (MODEL can be this bundle)." if bundle.manifest.source else ".")
+            )
+        signature = bundle.signature
+        self.runtime, self.recipe = runtime, bundle.recipe
+        self._held = runtime.lifetime.hold(runtime.driver.load(bundle))
+        self.image = signature.image_input(self.recipe) if self.recipe else None
+        in_call_order = sorted(signature.inputs, key=lambda spec: spec is not self.image)
+        self.inputs = {spec.name: spec for spec in in_call_order}
+        self.names = tuple(spec.name for spec in signature.outputs)
+        self.batched = signature.batch is not None
+        # The model's own batch size, if it has one. Shorter batches are padded to it.
+        first = (self.image.shape or (None,))[0] if self.image else signature.batch
+        self.fixed_batch = first if isinstance(first, int) else None
+
+    def describe_inputs(self) -> str:
+        return ", ".join(f"{name}: {spec}" for name, spec in self.inputs.items())
+
+    def bind(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's arguments by input name."""
+        if len(inputs) == 1 and isinstance(inputs[0], dict):
+            inputs, named = (), {**inputs[0], **named}
+        values = dict(zip(self.inputs, inputs, strict=False))
+        if named:
+            known_keys("input", named, self.inputs, InputError)
+            values.update(named)
+        if not len(values) == len(inputs) + len(named) == len(self.inputs):
+            missing = [name for name in self.inputs if name not in values]
+            problem = f"lacks {', '.join(missing)}" if missing else "has too many inputs"
+            advice = ", and several images as one list" if self.image else ""
+            raise InputError(
+                f"The call {problem}. The model takes ({self.describe_inputs()}). "
+                f"Pass each input once{advice}."
+            )
+        return values
+
+    def admit(self, source: Any, taken: Any = None) -> Picture:
+        assert self.recipe
+        return sources.admit(self.runtime, self.recipe, source, taken)
+
+    def prepare(
+        self, pictures: Sequence[Picture], arrays: Mapping[str, NDArray[Any]], count: int
+    ) -> Prepared:
+        """The inputs for `count` items, padded to the model's batch size."""
+        padding = (self.fixed_batch or count) - count
+        inputs: dict[str, Tensor] = dict(arrays)
+        if padding and self.batched:
+            inputs = {n: np.concatenate([a, a[-1:].repeat(padding, 0)]) for n, a in arrays.items()}
+        if self.image and self.recipe:
+            jobs = [picture.job for picture in pictures]
+            if padding:
+                blank = Pixels.of(
+                    np.zeros((self.recipe.height, self.recipe.width, 3), np.uint8), "rgb"
+                )
+                jobs += [Job(blank, self.recipe.placement(blank.size))] * padding
+            with self.runtime.lifetime:
+                inputs[self.image.name] = self.runtime.preprocess(
+                    jobs, self.recipe, self._held.value
+                )
+        return Prepared(inputs, pictures, count + padding)
+
+    def run(self, inputs: Mapping[str, Tensor]) -> Arrays:
+        with self.runtime.lifetime:
+            self.runtime.count("run")
+            return self._held.value.run(inputs)
+
+    def run_by_rows(self, prepared: Prepared) -> Arrays:
+        """Outputs that can be cut along their first axis, one row for each item."""
+        results = self.run(prepared.inputs)
+        for name, array in zip(self.names, results, strict=True):
+            if array.shape[:1] != (prepared.rows,):
+                raise ModelError(
+                    f"Output {name!r} has shape {list(array.shape)} for a batch of "
+                    f"{prepared.rows}, so it cannot be split by input. "
+                    f"Call the model with exactly {prepared.rows} at a time."
+                )
+        return results

@@ -1,0 +1,93 @@
+"""The arrays that a model takes and gives."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from anychip.errors import InputError, RecipeError
+from anychip.recipe import Preprocess
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Dim = int | str | None  # fixed; open with a name; open
+
+
+@attrs.frozen
+class TensorSpec:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Dim, ...] | None  # None where even the rank is open
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
+        return f"{self.dtype}[{', '.join(map(str, dims))}]"
+
+    def fits(self, shape: tuple[int | None, ...]) -> bool:
+        """Whether an array can have this shape. None stands for any length."""
+        if self.shape is None or self.shape == shape:
+            return True
+        if len(shape) != len(self.shape):
+            return False
+        for wanted, given in zip(self.shape, shape, strict=True):
+            if wanted != given and type(wanted) is int and given is not None:
+                return False
+        return True
+
+    def as_array(self, value: Any) -> NDArray[Any]:
+        """`value` as an array of this dtype. Only Python's own numbers and lists are cast."""
+        array = value if type(value) is np.ndarray else self._convert(value)
+        if array.dtype != self.dtype:
+            if self.dtype.kind == "O" and array.dtype.kind == "U":  # ONNX strings
+                return array.astype(object)
+            raise InputError(
+                f"Input {self.name!r} takes {self}, not {array.dtype}. Convert it with "
+                f"astype('{self.dtype}'); to pass images, give the model a preprocess recipe."
+            )
+        return array
+
+    def check_shape(self, shape: tuple[int, ...], *, any_batch: bool = False) -> None:
+        if not self.fits((None, *shape[1:]) if any_batch else shape):
+            advice = (
+                "Add the batch axis: array[None]" if self.fits((None, *shape)) else "Reshape it"
+            )
+            raise InputError(
+                f"Input {self.name!r} takes {self}, not shape {list(shape)}. {advice}."
+            )
+
+    def _convert(self, value: Any) -> NDArray[Any]:
+        try:
+            array = np.asarray(value)
+            plain = type(value) in (list, tuple, int, float, bool) and array.dtype.kind in "biuf"
+            if plain and (array.dtype.kind != "f" or self.dtype.kind == "f"):
+                return np.asarray(value, self.dtype)
+        except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+            raise InputError(f"Input {self.name!r} takes an array of {self}: {error}") from error
+        return array
+
+
+@attrs.frozen
+class Signature:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def batch(self) -> Dim:
+        """The first axis, if every input and output is known to share it; otherwise None."""
+        firsts = {spec.shape[0] if spec.shape else None for spec in self.inputs + self.outputs}
+        return firsts.pop() if len(firsts) == 1 else None
+
+    def image_input(self, recipe: Preprocess) -> TensorSpec:
+        """The first input that takes what `recipe` makes."""
+        for spec in self.inputs:
+            if spec.dtype == recipe.dtype and spec.fits((None, *recipe.shape)):
+                return spec
+        made = TensorSpec("", np.dtype(recipe.dtype), ("N", *recipe.shape))
+        taken = ", ".join(f"{spec.name}: {spec}" for spec in self.inputs)
+        raise RecipeError(
+            f"The recipe makes {made}, but the model takes {taken or 'nothing'}. "
+            "Change the recipe's width, height, channels, layout or dtype to match."
+        )

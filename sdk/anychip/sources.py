@@ -1,0 +1,85 @@
+"""From whatever a user passes as images to the jobs that a driver takes."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from anychip._checks import brief
+from anychip.encoded import Encoded
+from anychip.errors import ArgumentError
+from anychip.geometry import Geometry
+from anychip.hal import Job, Surface
+from anychip.image import Image
+from anychip.pixels import Pixels
+from anychip.recipe import Preprocess
+from anychip.runtime import Runtime
+
+_PATH = (str, os.PathLike)
+_BYTES = (bytes, bytearray, memoryview)
+
+
+@attrs.frozen
+class Picture:
+    """One image on its way into a batch."""
+
+    source: object  # as the user gave it
+    job: Job[Any]
+    geometry: Geometry
+
+
+def listed(sources: object) -> list[Any]:
+    """One image, or any collection of them, as a list that is not empty."""
+    if _is_file(sources) or isinstance(sources, Image):
+        return [sources]
+    if _is_array(sources) and getattr(sources, "ndim", 0) != 4:
+        return [sources]
+    if not isinstance(sources, Iterable) or isinstance(sources, Mapping):
+        raise _not_an_image(sources)
+    if images := list(sources):
+        return images
+    raise ArgumentError("There are no images in the batch. Pass at least one.")
+
+
+def snapshot(source: Any) -> Any:
+    """`source` in a form that stays the same if its owner reuses the buffer or closes the file."""
+    if isinstance(source, (*_PATH, bytes, Image)):
+        return source
+    content = _content(source)
+    return content.copy() if isinstance(content, Pixels) else content
+
+
+def admit(runtime: Runtime, recipe: Preprocess, source: Any, taken: Any = None) -> Picture:
+    """Read a source, or its snapshot `taken`, as far as its size, and work out its geometry."""
+    given = source if taken is None else taken
+    content: Encoded | Surface
+    if isinstance(given, Image):
+        content, geometry = given._surface_for(runtime), given.geometry
+    else:
+        content = given if isinstance(given, Encoded | Pixels) else _content(given)
+        geometry = Geometry(content.size)
+    placement = recipe.placement(geometry.size)
+    return Picture(source, Job(content, placement), geometry.then(placement))
+
+
+def _content(source: Any) -> Encoded | Pixels:
+    if _is_file(source):
+        return Encoded.read(source)
+    if _is_array(source):
+        return Pixels.from_array(source)
+    raise _not_an_image(source)
+
+
+def _is_file(source: object) -> bool:
+    return isinstance(source, _PATH + _BYTES) or hasattr(source, "read")
+
+
+def _is_array(source: object) -> bool:
+    return hasattr(source, "__array__") or hasattr(source, "getbands")
+
+
+def _not_an_image(source: object) -> ArgumentError:
+    return ArgumentError(
+        f"An image is a path, bytes, a binary file, an Image or a uint8 array, not {brief(source)}."
+    )
