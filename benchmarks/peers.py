@@ -61,7 +61,9 @@ class Recipes:
         cv2.split(self._kept_resized[self._shown], self._kept_planes)
         rows, columns = self._inside
         for c, (plane, out) in enumerate(zip(self._kept_planes, self._kept_tensor[0], strict=True)):
-            cv2.LUT(plane, self._tables[c], out[self._inside])
+            cv2.addWeighted(
+                plane, self._gain[c], plane, 0, self._bias[c], out[self._inside], cv2.CV_32F
+            )
             fill = self._tables[c, self._fill[c]]
             out[: rows.start] = out[rows.stop :] = fill
             out[rows, : columns.start] = out[rows, columns.stop :] = fill

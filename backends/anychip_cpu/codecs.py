@@ -2,16 +2,15 @@
 
 import io
 import re
-from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 import PIL.Image
 import simplejpeg
-from numpy.typing import NDArray
 
 from anychip.hal import PILLOW_ERRORS, Codec, Encoded, Pixels, Size
+from anychip_cpu.memory import Pool
 
 # For each EXIF orientation: whether to swap the axes, then flip left to right, then top to bottom.
 _TURNS = {
@@ -41,20 +40,13 @@ class Decoded:
     extents: tuple[Extent, Extent] | None = None
 
 
-def decode(
-    encoded: Encoded,
-    at_least: Size | None = None,
-    buffer: Callable[[int], NDArray[np.uint8]] | None = None,
-) -> Decoded:
-    """With `at_least`, a JPEG may come out reduced, but no smaller than that upright size.
-
-    `buffer(size)` supplies the memory for a JPEG's pixels.
-    """
+def decode(encoded: Encoded, memory: Pool, at_least: Size | None = None) -> Decoded:
+    """With `at_least`, a JPEG may come out reduced, but no smaller than that upright size."""
     reduction = 1
     if at_least:
         spare = min(encoded.size.width / at_least.width, encoded.size.height / at_least.height)
         reduction = next((r for r in _REDUCTIONS if r <= spare), 1)
-    stored = _by_simplejpeg(encoded, reduction, buffer)
+    stored = _by_simplejpeg(encoded, reduction, memory)
     if stored is None:
         stored, reduction = _by_pillow(encoded), 1
 
@@ -82,15 +74,13 @@ def encode(pixels: Pixels, codec: Codec, quality: int) -> bytes:
     return file.getvalue()
 
 
-def _by_simplejpeg(
-    encoded: Encoded, reduction: int, buffer: Callable[[int], NDArray[np.uint8]] | None
-) -> Pixels | None:
+def _by_simplejpeg(encoded: Encoded, reduction: int, memory: Pool) -> Pixels | None:
     """None for the files that Pillow does better: CMYK, odd sampling, harmless flaws."""
     if encoded.codec != "jpeg" or encoded.mode not in ("RGB", "L"):
         return None
     gray = encoded.mode == "L"
     width, height = (-(-side // reduction) for side in encoded.stored_size)
-    options: dict[str, Any] = {"buffer": buffer(width * height * 3)} if buffer else {}
+    options: dict[str, Any] = {"buffer": memory.empty((height, width, 1 if gray else 3))}
     if reduction > 1:
         options |= {"min_width": width, "min_height": height}
     try:

@@ -1,11 +1,9 @@
 """The open cpu device."""
 
 import platform
-import threading
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from anychip.hal import (
@@ -25,7 +23,8 @@ from anychip.hal import (
     Yuv,
 )
 from anychip_cpu import _native, codecs
-from anychip_cpu.kernels import Canvas, Kernels
+from anychip_cpu.kernels import Kernels, lower
+from anychip_cpu.memory import Pool
 from anychip_cpu.workers import Workers, usable_cores
 
 
@@ -35,9 +34,9 @@ class CpuDriver(Driver[Pixels]):
     def __init__(self, threads: int | None = None, simd: str | None = None) -> None:
         self._threads = threads
         count = threads or usable_cores()
-        self._kernels = Kernels(simd or _native.instruction_sets()[0])
+        self._memory = Pool(spare=count + 2)  # a photo for each thread, and two batches
+        self._kernels = Kernels(simd or _native.instruction_sets()[0], self._memory)
         self._workers = Workers(count)
-        self._scratch = threading.local()
         self.capabilities = Capabilities(batch_size=max(8, count))
         self.description = (
             f"{platform.machine()}, {count} thread{'s' * (count > 1)}, "
@@ -46,21 +45,21 @@ class CpuDriver(Driver[Pixels]):
 
     def close(self) -> None:
         self._workers.close()
-        del self._scratch
+        self._memory.clear()
 
     def load(self, bundle: Bundle) -> Executable:
         from anychip_cpu.session import Session  # ONNX Runtime is slow to import.
 
         return Session(bundle.files, bundle.name, bundle.manifest.options, self._threads)
 
-    def upload(self, pixels: Pixels) -> Pixels:
-        return pixels
+    def upload(self, pixels: Pixels, share: bool) -> Pixels:
+        return pixels if share else self._kernels.copy(pixels)
 
     def download(self, surface: Pixels) -> Pixels:
         return surface
 
     def decode(self, encoded: Encoded) -> Pixels:
-        return self._kernels.convert(codecs.decode(encoded).pixels, "rgb")
+        return self._kernels.convert(codecs.decode(encoded, self._memory).pixels, "rgb")
 
     def place(
         self, surface: Pixels, placement: Placement, resampling: Resampling, fill: Rgb
@@ -78,23 +77,16 @@ class CpuDriver(Driver[Pixels]):
         return codecs.encode(plain, codec, quality)
 
     def preprocess(self, jobs: Sequence[Job[Pixels]], recipe: Preprocess) -> NDArray[Any]:
-        batch = np.empty((len(jobs), *recipe.shape), recipe.dtype)
-        canvas, resampling = Canvas.for_recipe(recipe), Resampling(recipe.filter, recipe.antialias)
+        batch = self._memory.empty((len(jobs), *recipe.shape), recipe.dtype)
+        resampling, canvas = lower(recipe)
 
         def fill_in(index: int) -> None:
             picture, placement, extents = jobs[index].picture, jobs[index].placement, None
             if isinstance(picture, Encoded):
                 at_least = placement.resized if recipe.decode == "fast" else None
-                decoded = codecs.decode(picture, at_least, self._decode_buffer)
+                decoded = codecs.decode(picture, self._memory, at_least)
                 picture, extents = decoded.pixels, decoded.extents
             self._kernels.render(picture, placement, resampling, canvas, batch[index], extents)
 
         self._workers.each(fill_in, len(jobs))
         return batch
-
-    def _decode_buffer(self, size: int) -> NDArray[np.uint8]:
-        """This thread's. Fresh memory for each photo would cost a page fault every 4 KiB."""
-        buffer: NDArray[np.uint8] | None = getattr(self._scratch, "buffer", None)
-        if buffer is None or buffer.size < size:
-            buffer = self._scratch.buffer = np.empty(size, np.uint8)
-        return buffer

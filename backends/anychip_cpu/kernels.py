@@ -20,6 +20,7 @@ from anychip.hal import (
 )
 from anychip_cpu import _native
 from anychip_cpu.codecs import Extent
+from anychip_cpu.memory import Pool
 
 _UNCHANGED = np.eye(3, 4)  # as a colour matrix, keeps Y, U and V as three full-size channels
 _to_rgb = functools.cache(Yuv.to_rgb)
@@ -35,15 +36,18 @@ class Canvas:
     gain: tuple[float, ...] = (1.0, 1.0, 1.0)
     bias: tuple[float, ...] = (0.0, 0.0, 0.0)
 
-    @classmethod
-    def for_recipe(cls, recipe: Preprocess) -> "Canvas":
-        fill = in_channels(recipe.fill_rgb, recipe.channels)
-        return cls(recipe.channels, recipe.layout == "nchw", fill, recipe.gain, recipe.bias)
+
+@functools.lru_cache
+def lower(recipe: Preprocess) -> tuple[Resampling, Canvas]:
+    fill = in_channels(recipe.fill_rgb, recipe.channels)
+    canvas = Canvas(recipe.channels, recipe.layout == "nchw", fill, recipe.gain, recipe.bias)
+    return Resampling(recipe.filter, recipe.antialias), canvas
 
 
 @attrs.frozen
 class Kernels:
     instruction_set: str
+    memory: Pool
 
     def render(
         self,
@@ -82,7 +86,7 @@ class Kernels:
             # Chroma at full size takes any size and offset, and comes back unchanged at even ones.
             y, u, v = np.rint(pixels.yuv.from_rgb() @ (*fill, 1)).clip(0, 255).astype(int).tolist()
             planes = self._draw(pixels, "rgb", placement, resampling, (y, u, v), keep_yuv=True)
-            return _pack(planes, _UNCHANGED, pixels.yuv)
+            return self._pack(planes, _UNCHANGED, pixels.yuv)
         fill = in_channels(fill, pixels.format)
         return Pixels.of(
             self._draw(pixels, pixels.format, placement, resampling, fill), pixels.format
@@ -95,16 +99,23 @@ class Kernels:
         if yuv is None:
             return Pixels.of(self._draw(pixels, format), format)
         if pixels.yuv is None:
-            return _pack(self._draw(pixels, "rgb"), yuv.from_rgb(), yuv)
+            return self._pack(self._draw(pixels, "rgb"), yuv.from_rgb(), yuv)
         between = yuv.from_rgb() @ np.vstack([_to_rgb(pixels.yuv), (0, 0, 0, 1)])
-        return _pack(self._draw(pixels, "rgb", keep_yuv=True), between, yuv)
+        return self._pack(self._draw(pixels, "rgb", keep_yuv=True), between, yuv)
+
+    def copy(self, pixels: Pixels) -> Pixels:
+        if not pixels.yuv:
+            return Pixels.of(self._draw(pixels, pixels.format), pixels.format)
+        data = self.memory.empty(pixels.data.shape)
+        np.copyto(data, pixels.data)
+        return Pixels(data, "nv12", pixels.size, pixels.yuv)
 
     def paste(self, base: Pixels, patch: Pixels, x: int, y: int) -> Pixels:
         patch = self.convert(patch, base.format, base.yuv)
         format = "rgb" if base.yuv else base.format
         result, top = (self._draw(layer, format, keep_yuv=True) for layer in (base, patch))
         result[y : y + patch.size.height, x : x + patch.size.width] = top
-        return _pack(result, _UNCHANGED, base.yuv) if base.yuv else Pixels.of(result, format)
+        return self._pack(result, _UNCHANGED, base.yuv) if base.yuv else Pixels.of(result, format)
 
     def _draw(
         self,
@@ -118,14 +129,13 @@ class Kernels:
         """A new packed array; by default of the whole picture at its own size."""
         placement = placement or Placement(pixels.size, pixels.size, pixels.size)
         width, height = placement.canvas
-        out = np.empty((height, width, 1 if format == "gray" else 3), np.uint8)
+        out = self.memory.empty((height, width, 1 if format == "gray" else 3))
         canvas = Canvas(format, fill=fill)
         self.render(pixels, placement, resampling or Resampling(), canvas, out, keep_yuv=keep_yuv)
         return out[..., 0] if format == "gray" else out
 
-
-def _pack(packed: NDArray[np.uint8], to_yuv: NDArray[np.float64], yuv: Yuv) -> Pixels:
-    height, width, _ = packed.shape
-    out = np.empty(((height + 1) // 2 * 3, width + width % 2), np.uint8)
-    _native.pack_nv12(packed, to_yuv, out)
-    return Pixels(out, "nv12", Size(width, height), yuv)
+    def _pack(self, packed: NDArray[np.uint8], to_yuv: NDArray[np.float64], yuv: Yuv) -> Pixels:
+        height, width, _ = packed.shape
+        out = self.memory.empty(((height + 1) // 2 * 3, width + width % 2))
+        _native.pack_nv12(packed, to_yuv, out)
+        return Pixels(out, "nv12", Size(width, height), yuv)

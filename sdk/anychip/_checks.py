@@ -53,6 +53,8 @@ def integer(
     error: type[Error] = ArgumentError,
 ) -> int:
     """`value` as an int. A float passes if it is whole."""
+    if type(value) is int and low is None and high is None:
+        return value
     try:
         whole = isinstance(value, float) and value.is_integer()
         number = int(value) if whole else operator.index(value)

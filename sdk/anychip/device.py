@@ -66,7 +66,7 @@ class Device:
                 codec=encoded.codec,
                 sizes=[encoded.size],
             )
-            return Image(runtime, surface)
+            return Image(runtime, runtime.settle(surface))
 
     def image(
         self,
@@ -99,7 +99,7 @@ class Device:
                 )
             else:
                 pixels = Pixels.from_array(array, stored)
-            return Image(self._runtime, pixels.copy() if copy else pixels)
+            return Image(self._runtime, self._runtime.settle(pixels, share=not copy))
 
     def preprocess(self, sources: object, recipe: RecipeSource) -> Batch:
         """One batch from a list of paths, bytes, files, images, or RGB or gray arrays."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -66,6 +67,7 @@ class Placement:
         return cls(source, source, size, -x, -y)
 
     @classmethod
+    @functools.lru_cache(maxsize=256)  # A camera gives the same size for every frame.
     def fitting(
         cls,
         source: Size,

@@ -33,7 +33,6 @@ class Image:
     def __init__(
         self, runtime: Runtime, surface: Surface, geometry: Geometry | None = None
     ) -> None:
-        surface = runtime.settle(surface)
         self._runtime = runtime
         self._held = runtime.lifetime.hold(surface)
         self._format, self._yuv, self._strides = surface.format, surface.yuv, surface.strides
@@ -199,4 +198,4 @@ class Image:
         with runtime.lifetime:
             surfaces = [image._surface_for(runtime) for image in (self, *others)]
             result = runtime.perform(operation, step, surfaces, **needs)
-            return Image(runtime, result, geometry or self._geometry)
+            return Image(runtime, runtime.settle(result), geometry or self._geometry)

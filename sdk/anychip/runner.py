@@ -41,7 +41,7 @@ class Runner:
         self.names = tuple(spec.name for spec in signature.outputs)
         self.batched = signature.batch is not None
         # The model's own batch size, if it has one. Shorter batches are padded to it.
-        first = (self.image.shape or (None,))[0] if self.image else signature.batch
+        first = next(iter(self.image.shape or ()), None) if self.image else signature.batch
         self.fixed_batch = first if isinstance(first, int) else None
 
     def describe_inputs(self) -> str:
@@ -50,7 +50,7 @@ class Runner:
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """A call's arguments by input name."""
         if len(inputs) == 1 and isinstance(inputs[0], dict):
-            inputs, named = (), {**inputs[0], **named}
+            inputs, named = [], {**inputs[0], **named}
         values = dict(zip(self.inputs, inputs, strict=False))
         if named:
             known_keys("input", named, self.inputs, InputError)

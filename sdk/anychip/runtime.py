@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from anychip._checks import choice
@@ -92,11 +91,12 @@ class Runtime:
         ]
         return host.preprocess(fetched, recipe)
 
-    def settle(self, surface: Surface) -> Surface:
-        """The picture on the chip or, if the chip cannot hold it, where it is."""
-        with suppress(Unsupported):
-            return self._on_chip(surface)
-        return surface
+    def settle(self, surface: Surface, share: bool = True) -> Surface:
+        """The picture on the chip or, if the chip cannot hold it, on the host."""
+        try:
+            return self._on_chip(surface, share)
+        except Unsupported:
+            return self.host().upload(self.on_host(surface), share)
 
     def on_host(self, surface: Surface) -> Pixels:
         return surface if isinstance(surface, Pixels) else self.driver.download(surface)
@@ -108,11 +108,11 @@ class Runtime:
                 self._open_drivers.append(find_backend(DeviceSpec("cpu")).open())
             return self._open_drivers[-1]
 
-    def _on_chip(self, surface: Surface) -> Surface:
+    def _on_chip(self, surface: Surface, share: bool = True) -> Surface:
         if not isinstance(surface, Pixels):
             return surface
         self.driver.capabilities.require(format=surface.format, sizes=[surface.size])
-        uploaded: Surface = self.driver.upload(surface)
+        uploaded: Surface = self.driver.upload(surface, share)
         return uploaded
 
     def _decodable(self, job: Job[Any]) -> Job[Any]:

@@ -49,29 +49,54 @@ AVX2 inline void add_byte_rows(V sums[4], V upper, V lower, V weights) {
   sums[3] = multiply_add(sums[3], _mm256_unpackhi_epi8(high, zero), weights);
 }
 
-AVX2 void blend_bytes(const uint8_t* const* rows, RowTaps taps, int n, Wide* out) {
-  if (n < 32) return portable.blend_bytes(rows, taps, n, out);
-  if (taps.count == 1) {  // a lone weight is 1
-    const uint8_t* row = rows[0];
-    for (int i = 0; i < n; i = next_vector(i, 16, n))
-      store(out + i, _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_half(row + i)), wide_bits));
-    return;
+AVX2 void widen(const uint8_t* row, int n, Wide* out) {
+  for (int i : Vectors{n, 16})
+    store(out + i, _mm256_slli_epi16(_mm256_cvtepu8_epi16(load_half(row + i)), wide_bits));
+}
+
+AVX2 inline void store_unpacked(Wide* out, V low, V high) {
+  store(out, _mm256_permute2x128_si256(low, high, 0x20));
+  store(out + 16, _mm256_permute2x128_si256(low, high, 0x31));
+}
+
+// Two weights that sum to 1 need no 32-bit lanes: upper + (lower - upper) * weight.
+AVX2 void interpolate(const uint8_t* upper, const uint8_t* lower, int16_t weight_of_2_15, int n, Wide* out) {
+  const V first = _mm256_set1_epi16(1 << wide_bits);
+  const V difference = _mm256_set1_epi16(0x100 << wide_bits | static_cast<uint8_t>(-(1 << wide_bits)));
+  const V weight = _mm256_set1_epi16(weight_of_2_15);
+  for (int i : Vectors{n, 32}) {
+    const V a = load(upper + i), b = load(lower + i);
+    V both[2] = {_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)};
+    for (V& pairs : both)
+      pairs = _mm256_add_epi16(_mm256_maddubs_epi16(pairs, first),
+                               _mm256_mulhrs_epi16(_mm256_maddubs_epi16(pairs, difference), weight));
+    store_unpacked(out + i, both[0], both[1]);
   }
-  const int shift = taps.shift - wide_bits;
+}
+
+// A count that is known when compiling keeps the rows and weights in registers. 0 takes any count.
+template <int fixed_count>
+AVX2 void blend_rows(const uint8_t* const* __restrict rows, RowTaps taps, int n, Wide* __restrict out) {
+  const int count = fixed_count ? fixed_count : taps.count, shift = taps.shift - wide_bits;
   const V half = _mm256_set1_epi32(1 << (shift - 1));
-  const V last_weight = _mm256_set1_epi32(static_cast<uint16_t>(taps.weights[taps.count - 1]));
-  for (int i = 0; i < n; i = next_vector(i, 32, n)) {
+  const V last_weight = _mm256_set1_epi32(static_cast<uint16_t>(taps.weights[count - 1]));
+  for (int i : Vectors{n, 32}) {
     V sums[4] = {half, half, half, half};
     int t = 0;
-    for (; t + 1 < taps.count; t += 2)
-      add_byte_rows(sums, load(rows[t] + i), load(rows[t + 1] + i),
-                    broadcast_pair(taps.weights + t));
-    if (t < taps.count) add_byte_rows(sums, load(rows[t] + i), half, last_weight);
-    const V low = shift_and_pack(sums[0], sums[1], shift);
-    const V high = shift_and_pack(sums[2], sums[3], shift);
-    store(out + i, _mm256_permute2x128_si256(low, high, 0x20));
-    store(out + i + 16, _mm256_permute2x128_si256(low, high, 0x31));
+    for (; t + 1 < count; t += 2)
+      add_byte_rows(sums, load(rows[t] + i), load(rows[t + 1] + i), broadcast_pair(taps.weights + t));
+    if (t < count) add_byte_rows(sums, load(rows[t] + i), half, last_weight);
+    store_unpacked(out + i, shift_and_pack(sums[0], sums[1], shift), shift_and_pack(sums[2], sums[3], shift));
   }
+}
+
+void blend_bytes(const uint8_t* const* rows, RowTaps taps, int n, Wide* out) {
+  if (n < 32) return portable.blend_bytes(rows, taps, n, out);
+  if (taps.count == 1) return widen(rows[0], n, out);
+  if (taps.count == 2 && taps.shift <= 15 && taps.weights[0] > 0 && taps.weights[1] > 0)
+    return interpolate(rows[0], rows[1], taps.weights[1] << (15 - taps.shift), n, out);
+  constexpr decltype(&blend_rows<0>) by_count[] = {blend_rows<3>, blend_rows<4>, blend_rows<5>, blend_rows<6>, blend_rows<7>};
+  (taps.count >= 3 && taps.count <= 7 ? by_count[taps.count - 3] : blend_rows<0>)(rows, taps, n, out);
 }
 
 AVX2 inline void add_wide_rows(V sums[4], const Wide* upper, const Wide* lower, V weights) {
@@ -118,6 +143,11 @@ AVX2 void filter_gray(const Wide* row, const ColumnTaps& taps, Wide* out) {
   }
 }
 
+AVX2 inline V side_by_side(V even, V odd, int shift) {
+  return _mm256_blend_epi16(_mm256_srav_epi32(even, _mm256_set1_epi32(shift)),
+                            _mm256_sllv_epi32(odd, _mm256_set1_epi32(16 - shift)), 0xaa);
+}
+
 // Each half of sums[k] belongs to one output pixel, k or k + 4, and holds its three channels.
 template <int fixed_pairs>
 AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
@@ -125,8 +155,6 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
   const V half = _mm256_set1_epi32(1 << (shift - 1));
   const V by_channel =
       both_halves(_mm_setr_epi8(0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11, -1, -1, -1, -1));
-  const V side_by_side =
-      both_halves(_mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15));
   const int16_t* weights = taps.weights.data();
   const int32_t* at = taps.offsets.data();
   for (int blocks = taps.blocks; blocks > 0; --blocks, at += 8, out += 8) {
@@ -141,8 +169,7 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
         sums[k] = multiply_add(sums[k], _mm256_shuffle_epi8(pixels, by_channel), own[k]);
       }
     }
-    const V left = _mm256_shuffle_epi8(shift_and_pack(sums[0], sums[1], shift), side_by_side);
-    const V right = _mm256_shuffle_epi8(shift_and_pack(sums[2], sums[3], shift), side_by_side);
+    const V left = side_by_side(sums[0], sums[1], shift), right = side_by_side(sums[2], sums[3], shift);
     const V first_two = _mm256_permute4x64_epi64(_mm256_unpacklo_epi32(left, right), 0xd8);
     const V third = _mm256_permute4x64_epi64(_mm256_unpackhi_epi32(left, right), 0xd8);
     store_half(out, _mm256_castsi256_si128(first_two));
@@ -152,7 +179,8 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
 }
 
 void filter_colour(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
-  (taps.pairs == 1 ? filter_pixels<1> : filter_pixels<0>)(row, taps, out, plane);
+  constexpr decltype(&filter_pixels<0>) by_pairs[] = {filter_pixels<0>, filter_pixels<1>, filter_pixels<2>, filter_pixels<3>, filter_pixels<4>};
+  by_pairs[taps.pairs <= 4 ? taps.pairs : 0](row, taps, out, plane);
 }
 
 AVX2 void narrow(const Wide* row, int n, uint8_t* out) {
@@ -201,7 +229,7 @@ AVX2 inline void store_pixels(uint8_t* out, const V channels[3], const Packing& 
 
 AVX2 void interleave(const uint8_t* const planes[3], int pixels, uint8_t* out) {
   if (pixels < 32) return portable.interleave(planes, pixels, out);
-  for (int x = 0; x < pixels; x = next_vector(x, 32, pixels)) {
+  for (int x : Vectors{pixels, 32}) {
     const V channels[3] = {load(planes[0] + x), load(planes[1] + x), load(planes[2] + x)};
     store_pixels(out + 3 * x, channels, in_order);
   }
@@ -219,7 +247,7 @@ AVX2 void from_nv12(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix&
     of_v[c] = _mm256_set1_epi16(m.v[c]);
     bias[c] = _mm256_set1_epi16(m.bias[c]);
   }
-  for (int x = 0; x < even_pixels; x = next_vector(x, 32, even_pixels)) {
+  for (int x : Vectors{even_pixels, 32}) {
     // Even and odd pixels go apart, so that both line up with the chroma that they share.
     const V y = _mm256_subs_epu8(load(luma + x), black),
             uv = _mm256_xor_si256(load(chroma + x), centre);
@@ -246,7 +274,7 @@ AVX2 void to_gray(const uint8_t* row, bool bgr, int pixels, uint8_t* out) {
   const V weights =
       _mm256_set1_epi32(bgr ? gray_red << 16 | gray_blue : gray_blue << 16 | gray_red);
   const V zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(0x8000);
-  for (int x = 0; x < pixels; x = next_vector(x, 32, pixels)) {
+  for (int x : Vectors{pixels, 32}) {
     V parts[3], channels[3], grays[2];
     for (int p = 0; p < 3; ++p)
       parts[p] = load_halves(row + 3 * x + 16 * p, row + 3 * x + 16 * p + 48);
@@ -282,7 +310,7 @@ AVX2 void normalise(const uint8_t* row, const Affine& affine, int n, Out* out) {
     gain[k] = _mm256_loadu_ps(affine.gain + 8 * k);
     bias[k] = _mm256_loadu_ps(affine.bias + 8 * k);
   }
-  for (int i = 0; i < n; i = next_vector(i, Affine::period, n))
+  for (int i : Vectors{n, Affine::period})
     for (int k = 0; k < 3; ++k) {
       const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(row + i + 8 * k));
       const __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));

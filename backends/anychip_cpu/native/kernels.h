@@ -14,10 +14,6 @@ namespace anychip {
 using Wide = int16_t;
 constexpr int wide_bits = 6;
 
-// Scratch rows are this many values longer than their contents, so that the kernels which work
-// only on scratch (blend_wide, filter_*, narrow) need no special last step.
-constexpr int slack = 64;
-
 // The weights of one output row.
 struct RowTaps {
   const int16_t* weights;
@@ -41,6 +37,8 @@ struct Affine {
   float gain[period], bias[period];
 };
 
+// Those that work only on scratch rows (blend_wide, filter_*, narrow) may run on to the end of a
+// cache line. The others touch nothing past the n values or pixels that they are given.
 struct Kernels {
   const char* name;
   // Vertical passes over n values.
@@ -70,8 +68,17 @@ std::vector<const Kernels*> usable_kernels();
 
 // Steps through [0, n) in whole vectors, the last overlapping the one before, so that nothing
 // outside a caller's row is touched. Needs n >= width.
-constexpr int next_vector(int i, int width, int n) {
-  return i + 2 * width <= n ? i + width : i + width < n ? n - width : n;
-}
+struct Vectors {
+  int n, width;
+
+  struct Step {
+    int i, width, last;
+    int operator*() const { return i < last ? i : last; }
+    void operator++() { i += width; }
+    bool operator!=(int end) const { return i < end; }
+  };
+  Step begin() const { return {0, width, n - width}; }
+  int end() const { return n; }
+};
 
 }  // namespace anychip

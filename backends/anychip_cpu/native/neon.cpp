@@ -23,7 +23,7 @@ template <typename Sample, auto Kernels::* short_rows>
 void blend(const Sample* const* rows, RowTaps taps, int n, Wide* out) {
   if (n < 16) return (portable.*short_rows)(rows, taps, n, out);
   const int shift = taps.shift - (sizeof(Sample) == 1 ? wide_bits : 0);
-  for (int i = 0; i < n; i = next_vector(i, 16, n)) {
+  for (int i : Vectors{n, 16}) {
     int32x4_t low[2] = {}, high[2] = {};
     for (int t = 0; t < taps.count; ++t)
       for (int k = 0; k < 2; ++k) {
@@ -100,7 +100,7 @@ void narrow(const Wide* row, int n, uint8_t* out) {
 
 void interleave(const uint8_t* const planes[3], int pixels, uint8_t* out) {
   if (pixels < 16) return portable.interleave(planes, pixels, out);
-  for (int x = 0; x < pixels; x = next_vector(x, 16, pixels)) {
+  for (int x : Vectors{pixels, 16}) {
     const uint8x16x3_t channels = {
         {vld1q_u8(planes[0] + x), vld1q_u8(planes[1] + x), vld1q_u8(planes[2] + x)}};
     vst3q_u8(out + 3 * x, channels);
@@ -112,7 +112,7 @@ void from_nv12(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix& matr
   if (even_pixels < 16) return portable.from_nv12(luma, chroma, matrix, even_pixels, out);
   const YuvMatrix m = matrix;  // a copy cannot alias `out`
   const uint8x8_t black = vdup_n_u8(m.black), centre = vdup_n_u8(128);
-  for (int x = 0; x < even_pixels; x = next_vector(x, 16, even_pixels)) {
+  for (int x : Vectors{even_pixels, 16}) {
     // Even and odd pixels go apart, so that both line up with the chroma that they share.
     // Seven bits up, because the multiplication doubles.
     const uint8x8x2_t y = vld2_u8(luma + x), uv = vld2_u8(chroma + x);
@@ -139,7 +139,7 @@ void from_nv12(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix& matr
 void to_gray(const uint8_t* row, bool bgr, int pixels, uint8_t* out) {
   if (pixels < 8) return portable.to_gray(row, bgr, pixels, out);
   const uint32_t weights[3] = {bgr ? gray_blue : gray_red, gray_green, bgr ? gray_red : gray_blue};
-  for (int x = 0; x < pixels; x = next_vector(x, 8, pixels)) {
+  for (int x : Vectors{pixels, 8}) {
     const uint8x8x3_t channels = vld3_u8(row + 3 * x);
     uint32x4_t low = {}, high = {};
     for (int c = 0; c < 3; ++c) {
@@ -164,7 +164,7 @@ void normalise(const uint8_t* row, const Affine& affine, int n, Out* out) {
     gain[k] = vld1q_f32(affine.gain + 4 * k);
     bias[k] = vld1q_f32(affine.bias + 4 * k);
   }
-  for (int i = 0; i < n; i = next_vector(i, Affine::period, n))
+  for (int i : Vectors{n, Affine::period})
     for (int k = 0; k < 6; ++k) {
       const uint16x8_t eight = vmovl_u8(vld1_u8(row + i + k / 2 * 8));
       const float32x4_t values =

@@ -47,13 +47,13 @@ class Resampler {
         source_values_((across_.end - across_.begin) * source_.channels()),
         plane_(columns_.blocks * ColumnTaps::block),
         values_(plane_ * source_.channels()),
-        unfiltered_(source_values_ + 2 * columns_.pairs * source_.channels() + slack),
-        finished_(values_ + slack),
-        bytes_(values_ + slack),
+        unfiltered_(source_values_ + 2 * columns_.pairs * source_.channels() + cache_line),
+        finished_(whole_lines(values_)),
+        bytes_(whole_lines(values_)),
         byte_rows_(down_.longest),
         wide_rows_(down_.longest),
         held_(vertical_first_ ? 0 : down_.longest, -1),
-        filtered_(held_.size() * (values_ + slack)) {}
+        filtered_(held_.size() * whole_lines(values_)) {}
 
   void make_row(int y) {
     const Taps::Run& run = down_.runs[y];
@@ -79,7 +79,7 @@ class Resampler {
  private:
   const Wide* filtered_row(int y) {
     const size_t slot = y % held_.size();
-    Wide* row = &filtered_[slot * (values_ + slack)];
+    Wide* row = &filtered_[slot * whole_lines(values_)];
     if (held_[slot] != y) {
       static constexpr int16_t one = 1 << 14;
       const uint8_t* bytes = source_.row(y);
@@ -110,12 +110,12 @@ class Resampler {
   SourceRows source_;
   const ColumnTaps columns_;
   const int source_values_, plane_, values_;
-  std::vector<Wide> unfiltered_, finished_;
-  std::vector<uint8_t> bytes_;
+  Scratch<Wide> unfiltered_, finished_;
+  Scratch<uint8_t> bytes_;
   std::vector<const uint8_t*> byte_rows_;
   std::vector<const Wide*> wide_rows_;
   std::vector<int> held_;  // the source row in each slot of filtered_
-  std::vector<Wide> filtered_;
+  Scratch<Wide> filtered_;
 };
 
 // Does the job if it is a crop or a conversion whose source rows come packed as the canvas is.

@@ -54,7 +54,7 @@ SourceRows::SourceRows(const Source& source, bool want_gray, int begin, int end,
   if (packed_ && !to_gray_) return;
 
   // A slot holds a row as stored, then its gray version.
-  slot_size_ = static_cast<size_t>(pixels_) * (stored + to_gray_) + slack;
+  slot_size_ = whole_lines(static_cast<size_t>(pixels_) * (stored + to_gray_));
   held_.assign(std::min(kept + 2 * (band_ - 1), source.height), -1);
   ring_.resize(slot_size_ * held_.size());
 }

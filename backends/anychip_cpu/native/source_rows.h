@@ -30,7 +30,7 @@ class SourceRows {
   int begin_, pixels_, lead_, channels_, band_;
   bool bgr_, to_gray_, packed_;
   size_t slot_size_;
-  std::vector<uint8_t> ring_;
+  Scratch<uint8_t> ring_;
   std::vector<int> held_;  // the row in each slot
 };
 

@@ -83,8 +83,8 @@ class Driver(ABC, Generic[S]):
     def close(self) -> None:
         """Free everything, including what a stray reference still holds."""
 
-    def upload(self, pixels: Pixels) -> S:
-        """The result may share memory with `pixels`."""
+    def upload(self, pixels: Pixels, share: bool) -> S:
+        """With `share`, the result may use the memory of `pixels`, which will not change."""
         raise Unsupported("the chip holds no images")
 
     def download(self, surface: S) -> Pixels:
