@@ -79,11 +79,13 @@ def plain(s: Setting) -> Contest:
     ]
 
 
-def nv12(s: Setting) -> Contest:
+def nv12(s: Setting, copy: bool = False) -> Contest:
+    """The peer reads the frame where it lies, so the target is for doing the same."""
     even = s.pixels[: len(s.pixels) // 2 * 2]  # OpenCV takes no odd height.
     recipes, frame = attrs.evolve(s, pixels=even).peers(), s.device.image(even).numpy("nv12")
-    return lambda: s.ours(s.device.image(frame, "nv12")), [
-        Peer("OpenCV + look-up", lambda: recipes.opencv_nv12(frame), s.faster(3), same_levels(2))
+    target = Target("speedup") if copy else s.faster(3)
+    return lambda: s.ours(s.device.image(frame, "nv12", copy=copy)), [
+        Peer("OpenCV + look-up", lambda: recipes.opencv_nv12(frame), target, same_levels(2))
     ]
 
 
@@ -119,7 +121,8 @@ _PATHS: dict[str, tuple[Callable[[Setting], Contest], dict[str, Any]]] = {
     "RGB, antialiased": (antialiased, {"antialias": True}),
     "RGB, antialiased bicubic": (antialiased, {"antialias": True, "filter": "bicubic"}),
     "RGB, plain": (plain, {}),
-    "NV12": (nv12, {}),
+    "NV12, in place": (nv12, {}),
+    "NV12, copied first": (functools.partial(nv12, copy=True), {}),
     "JPEG, exact": (exact_jpeg, {"antialias": True}),
     "JPEG, fast": (fast_jpeg, {"decode": "fast"}),
 }

@@ -14,12 +14,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _SMALL_BYTES = 128 << 10  # glibc keeps blocks below this size itself
+_SPARE_BYTES = 512 << 20
 _CACHE_LINE = 64
 
 
 class Pool:
-    """Keeps the last `spare` blocks that were let go. Each deque operation is atomic, and there is
-    no lock, because the garbage collector may give a block back at any moment."""
+    """Keeps the last `spare` blocks that were let go, up to _SPARE_BYTES in all.
+
+    There is no lock, because the garbage collector may give a block back at any moment. Each
+    deque operation is atomic.
+    """
 
     def __init__(self, spare: int) -> None:
         self._free: deque[memoryview] = deque(maxlen=spare)
@@ -57,3 +61,6 @@ class Pool:
     def _give_back(self, watch: weakref.ref[Any]) -> None:
         if lent := self._lent.pop(id(watch), None):
             self._free.append(lent[1])
+            with suppress(IndexError):
+                while sum(map(len, list(self._free))) > _SPARE_BYTES:
+                    self._free.popleft()

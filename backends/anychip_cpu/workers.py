@@ -24,6 +24,10 @@ class Workers:
 
     def each(self, task: Callable[[int], None], count: int) -> None:
         """Call `task` with 0 to count - 1. If any fail, raise the error of the lowest."""
+        if count == 1 or not self._helpers:
+            for index in range(count):
+                task(index)
+            return
         indices = iter(range(count))  # shared: whichever thread is free takes the next
         errors: dict[int, Exception] = {}
 

@@ -24,16 +24,23 @@ class Batch:
     ) -> None:
         self._runtime = runtime
         self._held = runtime.lifetime.hold(tensor)
-        self.shape = (len(pictures), *recipe.shape)
-        self.dtype = np.dtype(recipe.dtype)
-        self.geometry = tuple(picture.geometry for picture in pictures)
-        self.source = tuple(picture.source for picture in pictures)
+        self._recipe = recipe
+        self.geometry = tuple([picture.geometry for picture in pictures])
+        self.source = tuple([picture.source for picture in pictures])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self._recipe.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._recipe.dtype)
 
     def __repr__(self) -> str:
         return f"<Batch {self.dtype}{list(self.shape)} on {self._runtime.spec}>"
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self.geometry)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         with self._runtime.lifetime:

@@ -49,8 +49,9 @@ class Runner:
 
     def bind(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         """A call's arguments by input name."""
-        if len(inputs) == 1 and isinstance(inputs[0], dict):
-            inputs, named = [], {**inputs[0], **named}
+        first = inputs[0] if len(inputs) == 1 else None
+        if isinstance(first, dict):
+            inputs, named = (), {**first, **named}
         values = dict(zip(self.inputs, inputs, strict=False))
         if named:
             known_keys("input", named, self.inputs, InputError)

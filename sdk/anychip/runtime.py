@@ -1,7 +1,7 @@
 """Sends each step to the chip or, where the chip cannot do it, to the host."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ class Runtime:
         self._fallback = choice("fallback", spec.options.get("fallback", "host"), ("host", "error"))
         self.lifetime = Lifetime(str(spec))
         self._lock = threading.Lock()
-        self._operations: Counter[str] = Counter()
+        self._operations: defaultdict[str, int] = defaultdict(int)
         self._fallbacks: Counter[str] = Counter()
         self.driver: Driver[Any] = self.backend.open()
         self._open_drivers = [self.driver]
@@ -43,7 +43,7 @@ class Runtime:
     def stats(self) -> Stats:
         with self._lock:
             return Stats(
-                self._operations.copy(), self._fallbacks.copy(), self.lifetime.live_objects
+                Counter(self._operations), self._fallbacks.copy(), self.lifetime.live_objects
             )
 
     def count(self, operation: str, times: int = 1) -> None:

@@ -32,8 +32,8 @@ class TensorSpec:
             return True
         if len(shape) != len(self.shape):
             return False
-        for wanted, given in zip(self.shape, shape, strict=True):
-            if wanted != given and type(wanted) is int and given is not None:
+        for axis, wanted in enumerate(self.shape):
+            if type(wanted) is int and shape[axis] not in (wanted, None):
                 return False
         return True
 

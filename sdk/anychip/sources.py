@@ -31,6 +31,8 @@ class Picture:
 
 def listed(sources: object) -> list[Any]:
     """One image, or any collection of them, as a list that is not empty."""
+    if isinstance(sources, list) and sources:
+        return sources
     if _is_file(sources) or isinstance(sources, Image):
         return [sources]
     if _is_array(sources) and getattr(sources, "ndim", 0) != 4:
@@ -64,10 +66,10 @@ def admit(runtime: Runtime, recipe: Preprocess, source: Any, taken: Any = None) 
 
 
 def _content(source: Any) -> Encoded | Pixels:
-    if _is_file(source):
-        return Encoded.read(source)
     if _is_array(source):
         return Pixels.from_array(source)
+    if _is_file(source):
+        return Encoded.read(source)
     raise _not_an_image(source)
 
 
@@ -76,7 +78,10 @@ def _is_file(source: object) -> bool:
 
 
 def _is_array(source: object) -> bool:
-    return hasattr(source, "__array__") or hasattr(source, "getbands")
+    # NumPy's strings have __array__ too. Pillow's images lack it.
+    return not isinstance(source, str | bytes) and (
+        hasattr(source, "__array__") or hasattr(source, "getbands")
+    )
 
 
 def _not_an_image(source: object) -> ArgumentError:

@@ -302,20 +302,36 @@ AVX2 inline void store_floats(uint16_t* out, __m256 values) {
   store_half(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
+struct Normaliser {
+  __m256 gain[3], bias[3];
+
+  AVX2 explicit Normaliser(const Affine& affine) {
+    for (int k = 0; k < 3; ++k) {
+      gain[k] = _mm256_loadu_ps(affine.gain + 8 * k);
+      bias[k] = _mm256_loadu_ps(affine.bias + 8 * k);
+    }
+  }
+
+  // The k-th eight of the period that starts at `values`.
+  AVX2 __m256 operator()(const uint8_t* values, int k) const {
+    const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(values + 8 * k));
+    return _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)), gain[k]), bias[k]);
+  }
+};
+
 template <typename Out, auto Kernels::* short_rows>
 AVX2 void normalise(const uint8_t* row, const Affine& affine, int n, Out* out) {
   if (n < Affine::period) return (portable.*short_rows)(row, affine, n, out);
-  __m256 gain[3], bias[3];
-  for (int k = 0; k < 3; ++k) {
-    gain[k] = _mm256_loadu_ps(affine.gain + 8 * k);
-    bias[k] = _mm256_loadu_ps(affine.bias + 8 * k);
-  }
+  const Normaliser normalised(affine);
   for (int i : Vectors{n, Affine::period})
-    for (int k = 0; k < 3; ++k) {
-      const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(row + i + 8 * k));
-      const __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
-      store_floats(out + i + 8 * k, _mm256_add_ps(_mm256_mul_ps(values, gain[k]), bias[k]));
-    }
+    for (int k = 0; k < 3; ++k) store_floats(out + i + 8 * k, normalised(row + i, k));
+}
+
+AVX2 void stream_float32(const uint8_t* row, const Affine& affine, int n, float* out) {
+  const Normaliser normalised(affine);
+  for (int i = 0; i < n; i += Affine::period)
+    for (int k = 0; k < 3; ++k)
+      if (i + 8 * k < n) _mm256_stream_ps(out + i + 8 * k, normalised(row + i, k));
 }
 
 }  // namespace
@@ -331,7 +347,7 @@ const Kernels avx2 = {
     from_nv12,
     to_gray,
     normalise<float, &Kernels::to_float32>,
-    normalise<uint16_t, &Kernels::to_float16>,
+    normalise<uint16_t, &Kernels::to_float16>, stream_float32,
 };
 
 }  // namespace anychip

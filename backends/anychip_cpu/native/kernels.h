@@ -54,6 +54,8 @@ struct Kernels {
   void (*to_gray)(const uint8_t* row, bool bgr, int pixels, uint8_t* out);
   void (*to_float32)(const uint8_t* row, const Affine& affine, int n, float* out);
   void (*to_float16)(const uint8_t* row, const Affine& affine, int n, uint16_t* out);
+  // to_float32 for whole cache lines, which it may write past the cache. A fence must follow.
+  void (*stream_float32)(const uint8_t* row, const Affine& affine, int n, float* out);
 };
 
 extern const Kernels portable;

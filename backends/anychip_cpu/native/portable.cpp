@@ -17,8 +17,11 @@ void blend(const Sample* const* rows, RowTaps taps, int n, Wide* out) {
     const int count = std::min(chunk, n - begin);
     int32_t sums[chunk];
     std::fill_n(sums, count, 1 << (shift - 1));
-    for (int t = 0; t < taps.count; ++t)
-      for (int i = 0; i < count; ++i) sums[i] += rows[t][begin + i] * taps.weights[t];
+    for (int t = 0; t < taps.count; ++t) {
+      const Sample* row = rows[t] + begin;
+      const int16_t weight = taps.weights[t];
+      for (int i = 0; i < count; ++i) sums[i] += static_cast<int16_t>(row[i]) * weight;
+    }
     for (int i = 0; i < count; ++i) out[begin + i] = static_cast<Wide>(sums[i] >> shift);
   }
 }
@@ -93,9 +96,11 @@ uint16_t half(float value) {
 
 template <typename Out, Out (*convert)(float)>
 void normalise(const uint8_t* __restrict row, const Affine& affine, int n, Out* __restrict out) {
-  for (int begin = 0; begin < n; begin += Affine::period)
-    for (int i = 0; i < std::min(Affine::period, n - begin); ++i)
-      out[begin + i] = convert(row[begin + i] * affine.gain[i] + affine.bias[i]);
+  const auto some = [&](int count) {
+    for (int i = 0; i < count; ++i) out[i] = convert(row[i] * affine.gain[i] + affine.bias[i]);
+  };
+  for (; n >= Affine::period; n -= Affine::period, row += Affine::period, out += Affine::period) some(Affine::period);
+  some(n);
 }
 
 }  // namespace
@@ -111,7 +116,7 @@ const Kernels portable = {
     from_nv12,
     to_gray,
     normalise<float, same>,
-    normalise<uint16_t, half>,
+    normalise<uint16_t, half>, normalise<float, same>,
 };
 
 }  // namespace anychip

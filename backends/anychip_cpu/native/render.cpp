@@ -127,7 +127,7 @@ bool copy_rows(const Source& source, const Axis& x, const Axis& y, const Canvas&
   if (!gray &&
       (canvas.planar || rows.channels() == 1 || rows.bgr() != (canvas.format == Format::bgr)))
     return false;
-  for (int i = 0; i < y.count; ++i) out.write_packed(top + i, rows.row(y.first + i));
+  for (int i = 0; i < y.count; ++i) out.write(0, top + i, rows.row(y.first + i));
   return true;
 }
 
