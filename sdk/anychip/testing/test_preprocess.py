@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from anychip import Device, Preprocess
+from anychip.recipe import FILTERS
+from anychip.testing import oracles
+from anychip.testing.pictures import Array, encode, photo, tagged
+from anychip.testing.tolerances import LOSSY_JPEG, Tolerances
+
+IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def check(
+    batch: object, originals: list[Array], recipe: Preprocess, tolerances: Tolerances
+) -> None:
+    tensor = np.asarray(batch)
+    assert (tensor.shape, tensor.dtype.name) == ((len(originals), *recipe.shape), recipe.dtype)
+    for made, original in zip(tensor, originals, strict=True):
+        slack = 0.1 if recipe.dtype == "float16" else 0.01
+        tolerances.rgb.check(
+            oracles.tensor_levels(made, recipe), oracles.levels(original, recipe), slack
+        )
+
+
+@pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize("antialias", [False, True], ids=["opencv", "pillow"])
+def test_geometry_and_filter(
+    device: Device, tolerances: Tolerances, fit: Any, filter: Any, antialias: bool
+) -> None:
+    fraction = 0.875 if fit == "crop" else 1
+    recipe = Preprocess(112, 112, fit, fraction, filter=filter, antialias=antialias, **IMAGENET)
+    photos = [photo(*size) for size in ((333, 251), (180, 321), (50, 40), (112, 112))]
+    check(device.preprocess(photos, recipe), photos, recipe, tolerances)
+
+
+@pytest.mark.parametrize("channels", ["rgb", "bgr", "gray"])
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+def test_channels_layout_and_dtype(
+    device: Device, tolerances: Tolerances, channels: Any, layout: Any, dtype: Any
+) -> None:
+    scaling = (
+        {} if dtype == "uint8" else {"mean": 0.4, "std": 0.3} if channels == "gray" else IMAGENET
+    )
+    recipe = Preprocess(
+        100,
+        70,
+        "letterbox",
+        fill=(90, 100, 120),
+        channels=channels,
+        layout=layout,
+        dtype=dtype,
+        **scaling,
+    )
+    photos = [photo(300, 120), photo(90, 200)]
+    check(device.preprocess(photos, recipe), photos, recipe, tolerances)
+
+
+def test_one_batch_takes_every_kind_of_source(
+    device: Device, tolerances: Tolerances, tmp_path: Path
+) -> None:
+    pixels, recipe = photo(200, 150), Preprocess(64, 64, **IMAGENET)
+    jpeg, gray = encode(pixels, "jpeg"), oracles.gray(pixels)
+    (path := tmp_path / "photo.png").write_bytes(encode(pixels, "png"))
+    pairs = [
+        (path, pixels),
+        (jpeg, oracles.decode(jpeg)),
+        (pixels[::-1, ::2], pixels[::-1, ::2].copy()),
+        (gray, np.dstack([gray] * 3)),
+        (device.image(pixels[..., ::-1], "bgr"), pixels),
+    ]
+    batch = device.preprocess([source for source, _ in pairs], recipe)
+    check(batch, [original for _, original in pairs], recipe, tolerances)
+    assert [g.source_size for g in batch.geometry] == [o.shape[1::-1] for _, o in pairs]
+    assert batch.source[0] == path
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_fast_decoding_keeps_the_geometry(device: Device, orientation: int) -> None:
+    jpeg = encode(photo(801, 609), "jpeg", quality=95, exif=tagged(orientation))
+    exact, fast = (
+        device.preprocess(
+            [jpeg], Preprocess(64, 64, "letterbox", antialias=True, scale=1, decode=how)
+        )
+        for how in ("exact", "fast")
+    )
+    assert fast.geometry == exact.geometry
+    LOSSY_JPEG.check(fast, exact)
+
+
+def test_a_batch_speaks_dlpack(device: Device) -> None:
+    batch = device.preprocess([photo(64, 48)], Preprocess(32, 32))
+    np.testing.assert_array_equal(np.from_dlpack(batch, device="cpu"), np.asarray(batch))

@@ -1,0 +1,41 @@
+"""The one table of how far a backend may be from an oracle. Errors are in levels of 255."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from anychip.hal import Capabilities
+
+
+@attrs.frozen
+class Tolerance:
+    largest: float = np.inf
+    mean: float = np.inf
+
+    def check(self, actual: ArrayLike, expected: ArrayLike, slack: float = 0.01) -> None:
+        """`slack` is for the rounding of a float tensor."""
+        got, wanted = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+        if got.shape != wanted.shape:
+            raise AssertionError(f"the shape is {got.shape}, not {wanted.shape}")
+        error: Any = np.abs(got - wanted)
+        if not (error.max() <= self.largest + slack and error.mean() <= self.mean + slack):
+            raise AssertionError(
+                f"off by {error.max():.2f} at most, {error.mean():.2f} mean: {self}"
+            )
+
+
+RGB = Tolerance(largest=1)
+NV12 = Tolerance(mean=2)
+LOSSY_JPEG = Tolerance(mean=4)  # encoded at quality 95, or reduced by the decoder
+MODEL_RELATIVE = 1e-2  # of the largest output, which leaves room for float16 arithmetic
+
+
+@attrs.frozen
+class Tolerances:
+    rgb: Tolerance  # for a picture that is RGB from end to end, as far as the user knows
+
+    @classmethod
+    def of(cls, capabilities: Capabilities) -> "Tolerances":
+        return cls(NV12 if capabilities.through_nv12 else RGB)

@@ -1,0 +1,64 @@
+"""Runs the installed conformance suite as a chip's owner would, on each backend."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from anychip.registry import backend_names
+from tests.helpers import python
+
+# Every skip of every backend, so that none can skip its way to green.
+SKIPS = {
+    "cpu": {"test_a_step_past_the_limits_is_counted_or_refused"},
+    "cpu,threads=1,simd=portable": {"test_a_step_past_the_limits_is_counted_or_refused"},
+    "toy": {"test_a_listed_operation_stays_on_the_chip[paste]"},
+    "toy,nv12=yes": {"test_a_listed_operation_stays_on_the_chip[paste]"},
+}
+
+
+@pytest.fixture
+def suite(plugin, monkeypatch, tmp_path):
+    def run(spec, *arguments):
+        monkeypatch.setenv("ANYCHIP_BACKEND", spec)
+        report = tmp_path / "report.xml"
+        command = ["--pyargs", "anychip.testing", "-q", "--tb=short", f"--junitxml={report}"]
+        done = python("-m", "pytest", *command, "-p", "no:cacheprovider", *arguments, cwd=tmp_path)
+        outcomes = {"passed": set(), "skipped": set(), "failure": set(), "error": set()}
+        for case in ElementTree.parse(report).iter("testcase"):
+            outcomes[case[0].tag if len(case) else "passed"].add(case.get("name"))
+        return done, outcomes
+
+    return run
+
+
+def test_every_installed_backend_is_run():
+    assert set(backend_names()) <= SKIPS.keys()
+
+
+@pytest.mark.parametrize("spec", SKIPS)
+def test_backend_conforms(suite, spec):
+    done, outcomes = suite(spec)
+    assert done.returncode == 0, done.stdout
+    assert outcomes["skipped"] == SKIPS[spec]
+    assert len(outcomes["passed"]) > 150
+
+
+@pytest.mark.parametrize("toy", ["toy", "toy,nv12=yes"])
+@pytest.mark.parametrize(
+    ("fault", "test"),
+    [
+        ("range", "test_reads_each_matrix_and_range[bt601-limited]"),
+        ("filter", "test_resize[opencv-bilinear-down]"),
+        ("shift", "test_letterbox[grey-(180, 320)]"),
+    ],
+)
+def test_a_planted_fault_fails_the_suite(suite, toy, fault, test):
+    done, outcomes = suite(f"{toy},fault={fault}", "-k", test.partition("[")[0])
+    assert test in outcomes["failure"]
+    assert "AssertionError: off by" in done.stdout
+
+
+def test_a_missing_chip_fails_the_suite(suite):
+    done, outcomes = suite("toy,plugged=no", "-k", "test_crop")
+    assert done.returncode == 1
+    assert not outcomes["passed"] | outcomes["skipped"]

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import anychip
+from anychip import registry
+from tests.helpers import PLUGIN, ROOT
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path_factory):
+    monkeypatch.delenv("ANYCHIP_BACKEND", raising=False)
+    monkeypatch.setenv("ANYCHIP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def device():
+    with anychip.open("cpu") as opened:
+        yield opened
+
+
+@pytest.fixture
+def plugin(monkeypatch):
+    """Installs the backends `toy` and `broken`, here and in child processes."""
+    monkeypatch.syspath_prepend(PLUGIN)
+    monkeypatch.setenv("PYTHONPATH", str(PLUGIN), prepend=os.pathsep)
+    registry._entry_points.cache_clear()
+    yield
+    registry._entry_points.cache_clear()
+
+
+@pytest.fixture(scope="session")
+def real_images() -> Path:
+    folder = ROOT.parent / "shared" / "data" / "images"
+    if not folder.is_dir():
+        pytest.skip("the collection of real test images is not beside this checkout")
+    return folder
