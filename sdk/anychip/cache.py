@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pathlib
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -42,6 +43,7 @@ def cached(ingredients: object, build: Callable[[], Bundle]) -> Bundle:
         bundle = build()
         try:
             bundle.save(path)
+            _mark_used(path)
         except FileError as error:
             _log.warning("The bundle is not cached. %s ANYCHIP_CACHE_DIR moves the cache.", error)
     _trim(path.parent)
@@ -53,16 +55,21 @@ def _stored(path: pathlib.Path) -> Bundle | None:
         found = Bundle.load(path)
     except (BundleError, FileError):
         return None
-    with suppress(OSError):
-        os.utime(path)  # marks it as used
+    _mark_used(path)
     return Bundle(found.manifest, found.files)
+
+
+def _mark_used(path: pathlib.Path) -> None:
+    now = time.time_ns()  # The file system's own clock ticks too slowly to order two calls.
+    with suppress(OSError):
+        os.utime(path, ns=(now, now))
 
 
 def _trim(folder: pathlib.Path) -> None:
     with suppress(OSError):  # Another process is trimming too.
         entries = [(path.stat(), path) for path in folder.glob("*.anychip")]
         room = limits.CACHE_BYTES
-        for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
             room -= stat.st_size
             if room < 0:
                 path.unlink()

@@ -55,6 +55,11 @@ class Encoded:
         codec = _codec(name, data)
         try:
             header = _READERS[codec](io.BytesIO(data))
+        except Image.DecompressionBombError as error:  # Only WebP's reader checks this.
+            raise ImageError(
+                f"{name} is past Pillow's limit for WebP ({error}). Scale it down, or raise "
+                "PIL.Image.MAX_IMAGE_PIXELS."
+            ) from error
         except PILLOW_ERRORS as error:
             if "12-bit" in str(error):
                 raise ImageError(

@@ -4,8 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from anychip._checks import brief, known_keys
 from anychip.errors import RecipeError
+from anychip.recipe import Preprocess
 
 Keys = dict[str, Any]
 
@@ -96,7 +99,8 @@ def _from_ours(document: Mapping[Any, Any]) -> Keys:
     keys = {re.sub(r"[\s-]+", "_", str(key).strip().lower()): v for key, v in document.items()}
     if len(keys) < len(document):
         raise RecipeError(f"A key is given twice in {brief(list(document))}. Keep one.")
-    return keys
+    known_keys("recipe key", keys, attrs.fields_dict(Preprocess), RecipeError)
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def _from_timm(config: Mapping[str, Any]) -> Keys:

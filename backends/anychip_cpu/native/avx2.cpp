@@ -60,23 +60,27 @@ AVX2 inline void store_unpacked(Wide* out, V low, V high) {
 }
 
 // Two weights that sum to 1 need no 32-bit lanes: upper + (lower - upper) * weight.
-AVX2 void interpolate(const uint8_t* upper, const uint8_t* lower, int16_t weight_of_2_15, int n, Wide* out) {
+AVX2 void interpolate(const uint8_t* upper, const uint8_t* lower, int16_t weight_of_2_15, int n,
+                      Wide* out) {
   const V first = _mm256_set1_epi16(1 << wide_bits);
-  const V difference = _mm256_set1_epi16(0x100 << wide_bits | static_cast<uint8_t>(-(1 << wide_bits)));
+  const V difference =
+      _mm256_set1_epi16(0x100 << wide_bits | static_cast<uint8_t>(-(1 << wide_bits)));
   const V weight = _mm256_set1_epi16(weight_of_2_15);
   for (int i : Vectors{n, 32}) {
     const V a = load(upper + i), b = load(lower + i);
     V both[2] = {_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)};
     for (V& pairs : both)
-      pairs = _mm256_add_epi16(_mm256_maddubs_epi16(pairs, first),
-                               _mm256_mulhrs_epi16(_mm256_maddubs_epi16(pairs, difference), weight));
+      pairs =
+          _mm256_add_epi16(_mm256_maddubs_epi16(pairs, first),
+                           _mm256_mulhrs_epi16(_mm256_maddubs_epi16(pairs, difference), weight));
     store_unpacked(out + i, both[0], both[1]);
   }
 }
 
 // A count that is known when compiling keeps the rows and weights in registers. 0 takes any count.
 template <int fixed_count>
-AVX2 void blend_rows(const uint8_t* const* __restrict rows, RowTaps taps, int n, Wide* __restrict out) {
+AVX2 void blend_rows(const uint8_t* const* __restrict rows, RowTaps taps, int n,
+                     Wide* __restrict out) {
   const int count = fixed_count ? fixed_count : taps.count, shift = taps.shift - wide_bits;
   const V half = _mm256_set1_epi32(1 << (shift - 1));
   const V last_weight = _mm256_set1_epi32(static_cast<uint16_t>(taps.weights[count - 1]));
@@ -84,9 +88,11 @@ AVX2 void blend_rows(const uint8_t* const* __restrict rows, RowTaps taps, int n,
     V sums[4] = {half, half, half, half};
     int t = 0;
     for (; t + 1 < count; t += 2)
-      add_byte_rows(sums, load(rows[t] + i), load(rows[t + 1] + i), broadcast_pair(taps.weights + t));
+      add_byte_rows(sums, load(rows[t] + i), load(rows[t + 1] + i),
+                    broadcast_pair(taps.weights + t));
     if (t < count) add_byte_rows(sums, load(rows[t] + i), half, last_weight);
-    store_unpacked(out + i, shift_and_pack(sums[0], sums[1], shift), shift_and_pack(sums[2], sums[3], shift));
+    store_unpacked(out + i, shift_and_pack(sums[0], sums[1], shift),
+                   shift_and_pack(sums[2], sums[3], shift));
   }
 }
 
@@ -95,8 +101,10 @@ void blend_bytes(const uint8_t* const* rows, RowTaps taps, int n, Wide* out) {
   if (taps.count == 1) return widen(rows[0], n, out);
   if (taps.count == 2 && taps.shift <= 15 && taps.weights[0] > 0 && taps.weights[1] > 0)
     return interpolate(rows[0], rows[1], taps.weights[1] << (15 - taps.shift), n, out);
-  constexpr decltype(&blend_rows<0>) by_count[] = {blend_rows<3>, blend_rows<4>, blend_rows<5>, blend_rows<6>, blend_rows<7>};
-  (taps.count >= 3 && taps.count <= 7 ? by_count[taps.count - 3] : blend_rows<0>)(rows, taps, n, out);
+  constexpr decltype(&blend_rows<0>) by_count[] = {blend_rows<3>, blend_rows<4>, blend_rows<5>,
+                                                   blend_rows<6>, blend_rows<7>};
+  (taps.count >= 3 && taps.count <= 7 ? by_count[taps.count - 3] : blend_rows<0>)(rows, taps, n,
+                                                                                  out);
 }
 
 AVX2 inline void add_wide_rows(V sums[4], const Wide* upper, const Wide* lower, V weights) {
@@ -169,7 +177,8 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
         sums[k] = multiply_add(sums[k], _mm256_shuffle_epi8(pixels, by_channel), own[k]);
       }
     }
-    const V left = side_by_side(sums[0], sums[1], shift), right = side_by_side(sums[2], sums[3], shift);
+    const V left = side_by_side(sums[0], sums[1], shift),
+            right = side_by_side(sums[2], sums[3], shift);
     const V first_two = _mm256_permute4x64_epi64(_mm256_unpacklo_epi32(left, right), 0xd8);
     const V third = _mm256_permute4x64_epi64(_mm256_unpackhi_epi32(left, right), 0xd8);
     store_half(out, _mm256_castsi256_si128(first_two));
@@ -179,7 +188,8 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
 }
 
 void filter_colour(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
-  constexpr decltype(&filter_pixels<0>) by_pairs[] = {filter_pixels<0>, filter_pixels<1>, filter_pixels<2>, filter_pixels<3>, filter_pixels<4>};
+  constexpr decltype(&filter_pixels<0>) by_pairs[] = {
+      filter_pixels<0>, filter_pixels<1>, filter_pixels<2>, filter_pixels<3>, filter_pixels<4>};
   by_pairs[taps.pairs <= 4 ? taps.pairs : 0](row, taps, out, plane);
 }
 
@@ -315,7 +325,8 @@ struct Normaliser {
   // The k-th eight of the period that starts at `values`.
   AVX2 __m256 operator()(const uint8_t* values, int k) const {
     const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(values + 8 * k));
-    return _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)), gain[k]), bias[k]);
+    return _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)), gain[k]),
+                         bias[k]);
   }
 };
 
@@ -347,7 +358,8 @@ const Kernels avx2 = {
     from_nv12,
     to_gray,
     normalise<float, &Kernels::to_float32>,
-    normalise<uint16_t, &Kernels::to_float16>, stream_float32,
+    normalise<uint16_t, &Kernels::to_float16>,
+    stream_float32,
 };
 
 }  // namespace anychip

@@ -21,8 +21,9 @@ CanvasRows::CanvasRows(const Canvas& canvas, int left, int pixels, const Kernels
   picture_values_ = pixels * per_pixel_;
 
   const size_t row_bytes = row_values_ * sizeof(float);
-  streams_ = canvas.element == Element::float32 && row_bytes * planes_ * canvas.height >= streamed_bytes &&
-             row_bytes % cache_line == 0 && reinterpret_cast<uintptr_t>(canvas.data) % cache_line == 0;
+  streams_ = canvas.element == Element::float32 &&
+             row_bytes * planes_ * canvas.height >= streamed_bytes && row_bytes % cache_line == 0 &&
+             reinterpret_cast<uintptr_t>(canvas.data) % cache_line == 0;
 
   blank_.resize(static_cast<size_t>(planes_) * row_values_);
   for (int plane = 0; plane < planes_; ++plane) {
@@ -68,10 +69,12 @@ void CanvasRows::store(int plane, int y, const uint8_t* row) {
       std::memcpy(static_cast<uint8_t*>(canvas_.data) + at, row, row_values_);
       break;
     case Element::float16:
-      kernels_.to_float16(row, affine_[plane], row_values_, static_cast<uint16_t*>(canvas_.data) + at);
+      kernels_.to_float16(row, affine_[plane], row_values_,
+                          static_cast<uint16_t*>(canvas_.data) + at);
       break;
     case Element::float32:
-      (streams_ ? kernels_.stream_float32 : kernels_.to_float32)(row, affine_[plane], row_values_, static_cast<float*>(canvas_.data) + at);
+      (streams_ ? kernels_.stream_float32 : kernels_.to_float32)(
+          row, affine_[plane], row_values_, static_cast<float*>(canvas_.data) + at);
       break;
   }
 }

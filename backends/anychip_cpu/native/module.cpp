@@ -155,6 +155,7 @@ void call_render(PyObject* args) {
   if (source.format == Format::nv12) {
     PyObject *chroma_object, *matrix;
     int width, height;
+    require(PyTuple_Check(nv12), "NV12 needs its chroma");
     if (!PyArg_ParseTuple(nv12, "OiiOb", &chroma_object, &width, &height, &matrix, &source.black))
       throw PythonError();
     add_chroma(source, chroma.emplace(chroma_object, PyBUF_STRIDES), width, height);

@@ -186,7 +186,8 @@ const Kernels neon = {
     from_nv12,
     to_gray,
     normalise<float, &Kernels::to_float32>,
-    normalise<uint16_t, &Kernels::to_float16>, normalise<float, &Kernels::to_float32>,
+    normalise<uint16_t, &Kernels::to_float16>,
+    normalise<float, &Kernels::to_float32>,
 };
 
 }  // namespace anychip

@@ -99,7 +99,8 @@ void normalise(const uint8_t* __restrict row, const Affine& affine, int n, Out* 
   const auto some = [&](int count) {
     for (int i = 0; i < count; ++i) out[i] = convert(row[i] * affine.gain[i] + affine.bias[i]);
   };
-  for (; n >= Affine::period; n -= Affine::period, row += Affine::period, out += Affine::period) some(Affine::period);
+  for (; n >= Affine::period; n -= Affine::period, row += Affine::period, out += Affine::period)
+    some(Affine::period);
   some(n);
 }
 
@@ -116,7 +117,8 @@ const Kernels portable = {
     from_nv12,
     to_gray,
     normalise<float, same>,
-    normalise<uint16_t, half>, normalise<float, same>,
+    normalise<uint16_t, half>,
+    normalise<float, same>,
 };
 
 }  // namespace anychip

@@ -43,7 +43,7 @@ struct ColumnTaps {
 
   int blocks, pairs, shift;
   std::vector<int32_t> offsets;  // [block][pixel]: first value read, counted from Taps::begin
-  Scratch<int16_t> weights;  // [block][pair][pixel][2], padded with zeros
+  Scratch<int16_t> weights;      // [block][pair][pixel][2], padded with zeros
 };
 
 }  // namespace anychip

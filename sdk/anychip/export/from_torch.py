@@ -22,7 +22,7 @@ def export(module: torch.nn.Module, example: tuple[Any, ...]) -> onnx.ModelProto
     """Export in evaluation mode, with an open batch axis wherever the module allows one."""
     if importlib.util.find_spec("onnxscript") is None:
         raise ModelError("Exporting a torch module needs onnxscript: pip install onnxscript")
-    inputs = tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in example)
+    inputs = tuple(map(_own_tensor, example))
     try:
         with _one_at_a_time, _evaluating(module), _quietly():
             program = torch.onnx.export(
@@ -50,12 +50,28 @@ def export(module: torch.nn.Module, example: tuple[Any, ...]) -> onnx.ModelProto
     return model
 
 
+def _own_tensor(value: Any) -> Any:
+    """A copy, because the tracer takes a tensor that is passed twice for one input."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    return torch.tensor(np.array(value)) if hasattr(value, "__array__") else value
+
+
 def _open_batch(module: torch.nn.Module, inputs: tuple[Any, ...]) -> Any:
+    """The exporter's `dynamic_shapes`: None unless the module is seen to take another batch size.
+
+    Given one row, the exporter itself would call the axis open even after `x.view(1, 512)`.
+    """
     tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.ndim]
+    batched = {id(x): x for x in tensors if len(x) == len(tensors[0])}
+    try:
+        with torch.no_grad():
+            module(*(torch.cat([x, x]) if id(x) in batched else x for x in inputs))
+    except Exception:
+        return None
     shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-    for tensor in tensors:
-        if len(tensor) == len(tensors[0]):
-            shapes[tensor] = {0: torch.export.Dim.AUTO}
+    for tensor in batched.values():
+        shapes[tensor] = {0: torch.export.Dim.AUTO}
     return shapes.dynamic_shapes(module, inputs)  # type: ignore[no-untyped-call]
 
 

@@ -1,0 +1,89 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import anychip
+from anychip import Bundle, limits
+from anychip.manifest import FORMAT_VERSION
+
+SAMPLES = Path(__file__).with_name("samples")
+SAMPLE = SAMPLES / "bundle-v1.anychip"
+
+
+def rewritten(path, change):
+    """A copy of the sample after `change(manifest, files)`."""
+    with zipfile.ZipFile(SAMPLE) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(files["manifest.json"])
+    change(manifest, files)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, json.dumps(manifest) if name == "manifest.json" else data)
+    return path
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_version_still_runs(device, version):
+    """The samples never change. Each letterboxes to 8x8 and gives the mean of each channel."""
+    bundle = Bundle.load(SAMPLES / f"bundle-v{version}.anychip")
+    assert bundle.recipe == anychip.Preprocess(8, 8, "letterbox", fill=0, scale=1, mean=1, std=2)
+    picture = np.full((20, 40, 3), (10, 50, 90), np.uint8)
+    for each in (bundle, anychip.compile(bundle)):
+        assert device.load(each)(picture)["means"].tolist() == [[2, 12, 22]]
+
+
+def test_saving_gives_back_the_same_bytes(tmp_path):
+    Bundle.load(SAMPLE).save(tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == SAMPLE.read_bytes()
+
+
+def test_a_bundle_zipped_again_still_loads(tmp_path):
+    path = rewritten(tmp_path / "b.zip", lambda _, files: files.update({".DS_Store": b""}))
+    assert Bundle.load(path) == Bundle.load(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, _: m.update(format_version=2, target=None), "newer release.*Upgrade anychip"),
+        (lambda m, _: m.update(format_version="1"), "format_version"),
+        (lambda m, _: m["target"].update(backend="ascend"), "compiled for ascend.*anychip compile"),
+        (lambda m, _: m.pop("signature"), "lacks 'signature'"),
+        (lambda m, _: m.update(artifact="other"), "other has no checksum"),
+        (lambda m, _: m["recipe"].update(width=9), "recipe makes"),
+        (lambda m, _: m["checksums"].update({"../x": ""}), "not a plain relative name"),
+        (lambda _, f: f.pop("manifest.json"), "lacks 'manifest.json'"),
+        (lambda _, f: f.pop("model.onnx"), "lacks 'model.onnx'"),
+        (lambda _, f: f.update({"model.onnx": b"other"}), "model.onnx does not match its checksum"),
+        (lambda _, f: f.update(dict.fromkeys(map(str, range(5000)), b"")), "past the limit"),
+    ],
+)
+def test_a_wrong_bundle_is_named(device, tmp_path, change, message):
+    with pytest.raises(anychip.BundleError, match=f"mine.anychip.*{message}"):
+        device.load(rewritten(tmp_path / "mine.anychip", change))
+    assert device.load(SAMPLE).recipe.width == 8
+
+
+def test_the_size_limit_counts_unpacked_bytes(tmp_path, mocker):
+    path = rewritten(tmp_path / "b", lambda _, files: files.update(zeros=bytes(1 << 20)))
+    mocker.patch.object(limits, "BUNDLE_BYTES", 1 << 19)
+    with pytest.raises(anychip.BundleError, match="past the limit"):
+        Bundle.load(path)
+
+
+@given(data=st.data())
+def test_damage_is_caught_or_harmless(tmp_path_factory, data):
+    content = bytearray(SAMPLE.read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    path = tmp_path_factory.getbasetemp() / "damaged.anychip"
+    path.write_bytes(content[: data.draw(st.none() | st.integers(0, len(content)))])
+    try:
+        bundle = Bundle.load(path)
+    except anychip.BundleError:
+        return
+    assert bundle == Bundle.load(SAMPLE)

@@ -1,0 +1,130 @@
+import gc
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import anychip
+from anychip.spec import DeviceSpec
+from anychip.testing import networks
+from anychip.testing.pictures import encode, photo
+from anychip_cpu import CpuDriver
+from tests.helpers import python
+
+RECIPE = anychip.Preprocess(64, 64)
+
+
+def test_specs():
+    spec = DeviceSpec.parse(" Xilinx-Sim:2, Board=Pynq-Z1 ,host=me@box:22,")
+    assert spec == DeviceSpec("xilinx-sim", 2, {"board": "Pynq-Z1", "host": "me@box:22"})
+    assert DeviceSpec.parse(str(spec)) == spec
+
+
+def test_the_environment_picks_the_default(monkeypatch):
+    assert str(DeviceSpec.parse()) == "cpu"
+    monkeypatch.setenv("ANYCHIP_BACKEND", "cpu,threads=1")
+    with anychip.open() as default, anychip.open("cpu,threads=3") as named:
+        assert ", 1 thread," in default.description
+        assert ", 3 threads," in named.description
+    monkeypatch.setenv("ANYCHIP_BACKEND", "cpu threads=1")
+    with pytest.raises(anychip.ArgumentError, match="ANYCHIP_BACKEND is 'cpu threads=1'"):
+        anychip.open()
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("cpuu", "Unknown backend 'cpuu'. Did you mean 'cpu'"),
+        ("cpu,thread=1", "Did you mean 'threads'"),
+        ("cpu,threads=0", "from 1 to"),
+        ("cpu,threads=many", "from 1 to"),
+        ("cpu,threads", "key=value"),
+        ("cpu,threads=1,threads=2", "twice"),
+        ("cpu,fallback=never", "error, host"),
+        ("cpu,simd=mmx", "portable"),
+        ("cpu:1", "no cpu:1"),
+        ("", "NAME"),
+        (0, "NAME"),
+    ],
+)
+def test_a_wrong_spec(spec, message):
+    with pytest.raises(anychip.ArgumentError, match=message):
+        anychip.open(spec)
+
+
+def test_a_missing_backend_is_never_replaced_by_the_cpu(plugin):
+    with pytest.raises(anychip.UnavailableError, match="no_such_vendor_module"):
+        anychip.open("broken")
+
+
+def test_fallbacks_are_counted_by_reason(plugin):
+    pixels = photo(64, 48)
+    with anychip.open("toy") as device:
+        device.decode(encode(pixels, "jpeg", progressive=True)).resize(40, 40).resize(8, 8)
+        device.preprocess([encode(pixels, codec) for codec in ("jpeg", "png", "png")], RECIPE)
+    assert device.stats.fallback_reasons == {
+        "decode: the chip decodes only baseline JPEG": 1,
+        "resize: the chip takes images from 32x32 to 4096x4096": 1,
+        "decode: the chip does not decode png": 2,
+    }
+    assert device.stats.fallbacks == 4
+    assert device.stats.operations == {"decode": 1, "resize": 2, "preprocess": 3}
+
+
+def test_closing_drops_what_the_driver_made(mocker):
+    load, before = mocker.spy(CpuDriver, "load"), threading.active_count()
+    with anychip.open("cpu,threads=4") as device:
+        model, image = (
+            device.load(networks.classifier(), preprocess=RECIPE),
+            device.image(photo(300, 300)),
+        )
+        model([image] * 8)
+        session, pixels = (
+            weakref.ref(load.spy_return),
+            weakref.ref(image._held.value.data.base.base.obj),
+        )
+        mocker.stopall()
+        del load
+    gc.collect()
+    assert (session(), pixels(), threading.active_count()) == (None, None, before)
+    assert image.size == (300, 300)
+
+
+def test_closing_waits_for_a_running_call(mocker):
+    device, entered, go_on = anychip.open("cpu"), threading.Event(), threading.Event()
+    real = CpuDriver.preprocess
+
+    def slow(*arguments):
+        entered.set()
+        assert go_on.wait(20)
+        return real(*arguments)
+
+    mocker.patch.object(CpuDriver, "preprocess", slow)
+    with ThreadPoolExecutor(2) as threads:
+        call = threads.submit(device.preprocess, [photo(64, 48)] * 4, RECIPE)
+        assert entered.wait(20)
+        closing = threads.submit(device.close)
+        with pytest.raises(TimeoutError):
+            closing.result(0.1)
+        go_on.set()
+        assert len(call.result()) == 4
+
+
+def test_out_of_memory_leaves_the_device_usable(device, mocker):
+    image = device.image(photo(64, 48))
+    mocker.patch.object(CpuDriver, "place", side_effect=MemoryError)
+    with pytest.raises(anychip.DeviceError, match="out of memory"):
+        image.resize(8, 8)
+    assert image.numpy().shape == (48, 64, 3)
+
+
+def test_importing_is_light():
+    heavy = "{'PIL', 'onnx', 'onnxruntime', 'torch', 'yaml', 'click', 'rich', 'anychip_cpu'}"
+    assert (
+        python("-c", f"import anychip, sys; print({heavy} & set(sys.modules))").stdout == "set()\n"
+    )
+
+
+def test_every_public_name_resolves():
+    assert [getattr(anychip, name).__name__ for name in anychip.__all__] == anychip.__all__

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import anychip
+from tests.helpers import ROOT, noise
+
+
+class TwoWays(nn.Module):
+    def forward(self, left, right):
+        return left + right, (left * right).sum(1)
+
+
+class FixedBatch(nn.Module):
+    def forward(self, x):
+        return x.view(1, 6) * 2
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_a_module_is_exported_for_evaluation_with_an_open_batch(device):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten())
+    module[0].eval()
+    recipe = anychip.Preprocess(8, 8)
+    bundle = anychip.compile(module, preprocess=recipe)
+    assert [part.training for part in module] == [False, True, True, True]
+    assert bundle.signature.batch == "batch"
+    assert str(ROOT).encode() not in bundle.files["model.onnx"]
+    assert anychip.compile(module, preprocess=recipe) == bundle
+    photos = [noise(20, 30, 3, seed=seed) for seed in range(3)]
+    expected = module.eval()(torch.from_dlpack(device.preprocess(photos, recipe))).detach()
+    np.testing.assert_allclose(device.load(bundle)(photos)[0], expected, atol=1e-5)
+
+
+def test_several_inputs_and_outputs(device):
+    same = torch.ones(2, 3)
+    model = device.load(TwoWays(), example=(same, same))
+    outputs = model(left=torch.full((5, 3), 2.0), right=np.full((5, 3), 3, np.float32))
+    assert [array.tolist() for array in outputs] == [[[5] * 3] * 5, [18] * 5]
+
+
+def test_a_module_that_fixes_its_batch(device):
+    model = device.load(FixedBatch(), example=np.ones((1, 2, 3), np.float32))
+    assert model.signature.inputs[0].shape == (1, 2, 3)
+
+
+def test_mistakes():
+    with pytest.raises(anychip.ArgumentError, match="example="):
+        anychip.compile(TwoWays())
+    with pytest.raises(anychip.ModelError, match="cannot export Branching"):
+        anychip.compile(Branching(), example=torch.ones(1, 3))
+    with pytest.raises(anychip.ModelError, match="cannot export Linear"):
+        anychip.compile(nn.Linear(4, 2), example=torch.ones(1, 3))

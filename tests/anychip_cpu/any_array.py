@@ -1,0 +1,167 @@
+"""Checks that test_sanitizers.py runs on a sanitized build: any_array.py MODULE_FILE CHECK."""
+
+import contextlib
+import importlib.util
+import sys
+
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+specification = importlib.util.spec_from_file_location("anychip_cpu._native", sys.argv[1])
+native = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
+
+import anychip  # noqa: E402
+from anychip_cpu import kernels, memory  # noqa: E402
+
+assert kernels._native is native
+memory._SMALL_BYTES = 1 << 62  # A pooled block has room to spare, which would hide an overrun.
+
+seeded = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+DEVICES = [anychip.open(f"cpu,simd={simd}") for simd in native.instruction_sets()]
+sides = st.integers(1, 9) | st.integers(1, 150)
+
+
+@st.composite
+def strided(draw, shape):
+    """An array with any strides, on a block that has not one byte more than it needs."""
+    packed = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    strides = [
+        draw(st.sampled_from([p, p, p, -p, p + 1, 0, 1]) | st.integers(-70, 70)) for p in packed
+    ]
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    block = np.random.default_rng(0).integers(0, 256, before + after + 1, np.uint8)
+    return np.ndarray(shape, np.uint8, block, before, strides)
+
+
+@st.composite
+def pictures(draw):
+    format = draw(st.sampled_from(["rgb", "bgr", "gray", "nv12"]))
+    width, height = draw(sides), draw(sides)
+    if format == "nv12":
+        row_bytes, rows = (
+            width + width % 2 + draw(st.integers(0, 3)),
+            height + draw(st.integers(0, 3)),
+        )
+        keys = {"size": (width, height), "strides": (row_bytes, rows)}
+        return draw(strided((rows + (rows + 1) // 2, row_bytes))), format, keys
+    channels = () if format == "gray" else (draw(st.sampled_from([3, 4])),)
+    return draw(strided((height, width, *channels))), format, {}
+
+
+recipes = st.builds(
+    anychip.Preprocess,
+    sides,
+    sides,
+    fit=st.sampled_from(["stretch", "letterbox", "crop"]),
+    crop_fraction=st.just(1) | st.floats(0.01, 1),
+    filter=st.sampled_from(["nearest", "bilinear", "bicubic"]),
+    antialias=st.booleans(),
+    channels=st.sampled_from(["rgb", "bgr", "gray"]),
+    layout=st.sampled_from(["nchw", "nhwc"]),
+    dtype=st.sampled_from(["float32", "float16", "uint8"]),
+)
+
+
+@settings(seeded, max_examples=1200)
+@given(pictures(), recipes, st.data())
+def strides_and_instruction_set_change_nothing(picture, recipe, data):
+    array, format, keys = picture
+    reference = DEVICES[-1].image(array.copy(), format, **keys)
+    x, y = (data.draw(st.integers(0, side - 1)) for side in reference.size)
+
+    def results(device, image):
+        corner = image.crop(x, y, image.width - x, image.height - y)
+        boxed = image.letterbox(*recipe.size, filter=recipe.filter, antialias=recipe.antialias)
+        made = [device.preprocess([image], recipe), image.paste(corner, 0, 0), boxed]
+        return [each.numpy().tobytes() for each in made] + [image.numpy("nv12").tobytes()]
+
+    expected = results(DEVICES[-1], reference)
+    for device in DEVICES:
+        assert results(device, device.image(array, format, copy=False, **keys)) == expected
+
+
+integers = st.integers(-3, 40) | st.sampled_from([-(2**31), 2**31 - 1, 2**30 + 1, 2**24, 2**40])
+floats = st.floats() | st.floats(0, 40)
+dtypes = st.sampled_from(["u1"] * 6 + ["f2", "f4", "f8", "i1", ">f4"])
+shapes = st.lists(st.just(3) | st.integers(0, 40), max_size=3)
+arrays = st.builds(np.zeros, shapes, dtypes)
+matrices = st.builds(np.full, st.just((3, 4)), st.floats(-1.29, 1.29) | floats) | arrays
+spans = st.tuples(st.floats(0, 1) | floats, floats, integers, integers)
+formats = st.sampled_from(["rgb", "bgr", "gray", "nv12", ""])
+
+
+@settings(seeded, max_examples=2500)
+@given(st.data())
+def the_module_checks_its_own_arguments(data):
+    """A sound call with one or two arguments spoilt, as a mistake in the SDK would spoil them."""
+    nv12 = (np.zeros((10, 34), "u1"), 33, 20, np.eye(3, 4), 16)
+    source = data.draw(
+        st.sampled_from(
+            [(np.zeros((20, 34), "u1"), "nv12", nv12), (np.zeros((20, 33, 3), "u1"), "rgb", None)]
+        )
+    )
+    filter, antialias = (
+        data.draw(st.sampled_from(["nearest", "bilinear", "bicubic"])),
+        data.draw(st.booleans()),
+    )
+    canvas = ("rgb", True, (0, 0, 0), (1, 1, 1), (0, 0, 0))
+    call = [
+        *source,
+        (0, 33, 35, 1),
+        (0, 20, 9, -1),
+        filter,
+        antialias,
+        np.zeros((3, 9, 37), "f4"),
+        canvas,
+    ]
+    spoilers = {
+        0: arrays,
+        1: formats,
+        2: st.tuples(st.just(nv12[0]) | arrays, integers, integers, matrices, st.integers(0, 255))
+        | st.none(),
+        3: spans,
+        4: spans,
+        7: arrays,
+        8: st.tuples(
+            formats, st.booleans(), st.just((0, 0, 0)), *[st.tuples(floats, floats, floats)] * 2
+        ),
+    }
+    for position in data.draw(st.lists(st.sampled_from(list(spoilers)), min_size=1, max_size=2)):
+        call[position] = data.draw(spoilers[position])
+    for simd in native.instruction_sets():
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            native.render(*call, simd)
+    with contextlib.suppress(ValueError):
+        native.pack_nv12(
+            call[0], data.draw(matrices), data.draw(st.just(np.zeros(1020, "u1")) | arrays)
+        )
+
+
+def extreme_shapes_keep_their_level():
+    for (width, height), size in [
+        ((70000, 1), (1, 900)),
+        ((1, 70000), (900, 1)),
+        ((1, 1), (1024, 700)),
+        ((1 << 20, 1), (3, 2)),
+    ]:
+        for device in DEVICES:
+            image = device.image(np.broadcast_to(np.uint8(255), (height, width, 3)), copy=False)
+            for filter in ("nearest", "bilinear", "bicubic"):
+                for antialias in (False, True):
+                    assert (
+                        image.resize(*size, filter=filter, antialias=antialias).numpy().min() == 255
+                    )
+
+
+def overrun():
+    """An array that lies about its size, to show that the sanitizer is watching."""
+    lie = np.lib.stride_tricks.as_strided(np.zeros(3000, np.uint8), (11, 100, 3), (300, 3, 1))
+    DEVICES[0].image(lie, copy=False).resize(50, 50)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[2]]()
