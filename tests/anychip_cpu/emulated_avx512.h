@@ -9,11 +9,16 @@
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 
-// It lacks this one.
+// It lacks these two.
 inline __m512i widen_bytes(__m256i bytes) {
   const __m256i halves[2] = {_mm256_cvtepu8_epi16(_mm256_extracti128_si256(bytes, 0)),
                              _mm256_cvtepu8_epi16(_mm256_extracti128_si256(bytes, 1))};
   return _mm512_loadu_si512(halves);
 }
+inline __m512i shift_right(__m512i values, __m128i by) {
+  return (__m512i)((__v16si)values >> _mm_cvtsi128_si32(by));
+}
+#undef _mm512_sra_epi32
+#define _mm512_sra_epi32 shift_right
 #undef _mm512_cvtepu8_epi16
 #define _mm512_cvtepu8_epi16 widen_bytes

@@ -1,0 +1,52 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import anychip
+from anychip.cli import main
+from anychip.testing import networks
+from anychip.testing.pictures import encode, photo
+from tests.helpers import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STAND_IN = """(float[N, 3, 224, 224] image) => (float[N, 1000] logits) {
+    means = ReduceMean <axes = [2, 3], keepdims = 0> (image)
+    logits = MatMul(means, weights)
+}"""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") or "cli" in p.name], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for name in ("cat.jpg", "street.jpg", "photos/a.jpg"):
+        Path(name).write_bytes(encode(photo(640, 480), "jpeg"))
+    Path("labels.txt").write_text("".join(f"class {i}\n" for i in range(1000)))
+    onnx.save(networks.parse(STAND_IN, weights=np.ones((3, 1000), "f4")), "resnet18.onnx")
+    anychip.Preprocess(224, 224).save("recipe.yaml")
+    for code in blocks(page, "python"):
+        done = python("-c", code)
+        assert done.returncode == 0, done.stderr
+    for line in re.findall(r"^anychip (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        result = CliRunner().invoke(main, shlex.split(line))
+        assert result.exit_code == 0, result.output
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, heading in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / target).read_text().lower().replace(" ", "-")
+            assert not heading or f"#-{heading}\n" in text, (page.name, target, heading)
