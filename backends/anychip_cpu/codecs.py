@@ -9,7 +9,8 @@ import numpy as np
 import PIL.Image
 import simplejpeg
 
-from anychip.hal import PILLOW_ERRORS, Codec, Encoded, Pixels, Size
+from anychip import ImageError
+from anychip.hal import Codec, Encoded, Pixels, Size
 from anychip_cpu.memory import Pool
 
 # For each EXIF orientation: whether to swap the axes, then flip left to right, then top to bottom.
@@ -76,9 +77,11 @@ def encode(pixels: Pixels, codec: Codec, quality: int) -> bytes:
 
 def _by_simplejpeg(encoded: Encoded, reduction: int, memory: Pool) -> Pixels | None:
     """None for the files that Pillow does better: CMYK, odd sampling, harmless flaws."""
-    if encoded.codec != "jpeg" or encoded.mode not in ("RGB", "L"):
+    if encoded.codec != "jpeg":
         return None
-    gray = encoded.mode == "L"
+    gray, cmyk = encoded.components == 1, encoded.components == 4
+    if cmyk:
+        reduction = 8  # only to find damage
     width, height = (-(-side // reduction) for side in encoded.stored_size)
     options: dict[str, Any] = {"buffer": memory.empty((height, width, 1 if gray else 3))}
     if reduction > 1:
@@ -90,15 +93,13 @@ def _by_simplejpeg(encoded: Encoded, reduction: int, memory: Pool) -> Pixels | N
         if re.search("premature end|bad huffman|instead of RST", str(error), re.IGNORECASE):
             raise encoded.damaged(error) from error
         return None
-    if data.shape[:2] != (height, width):
+    if cmyk or data.shape[:2] != (height, width):
         return None
     return Pixels.of(data[..., 0], "gray") if gray else Pixels.of(data, "rgb")
 
 
 def _by_pillow(encoded: Encoded) -> Pixels:
     try:
-        image = encoded.in_pillow()
-        image.load()
-        return Pixels.from_pillow(image)
-    except PILLOW_ERRORS as error:
-        raise encoded.damaged(error) from error
+        return Pixels.from_pillow(encoded.in_pillow())
+    except ImageError as error:
+        raise encoded.damaged(error.__cause__) from error

@@ -45,7 +45,7 @@ class CpuDriver(Driver[Pixels]):
 
     def close(self) -> None:
         self._workers.close()
-        self._memory.clear()
+        self._memory.close()
 
     def load(self, bundle: Bundle) -> Executable:
         from anychip_cpu.session import Session  # ONNX Runtime is slow to import.

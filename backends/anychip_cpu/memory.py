@@ -18,49 +18,56 @@ _SPARE_BYTES = 512 << 20
 _CACHE_LINE = 64
 
 
-class Pool:
-    """Keeps the last `spare` blocks that were let go, up to _SPARE_BYTES in all.
+class _Ticket(weakref.ref[Any]):
+    """Watches a lent array, and carries its block back to the pool."""
 
-    There is no lock, because the garbage collector may give a block back at any moment. Each
-    deque operation is atomic.
+    block: NDArray[np.uint8]
+
+
+class _Loan(np.ndarray[Any, Any]):
+    """What a lent array stands on. It keeps the ticket alive for as long as the array is."""
+
+    ticket: _Ticket
+
+
+class Pool:
+    """Keeps the last `spare` blocks that were let go.
+
+    A block may come back at any moment, from the garbage collector too. So there is no lock,
+    and coming back is one atomic `deque.append`.
     """
 
     def __init__(self, spare: int) -> None:
-        self._free: deque[memoryview] = deque(maxlen=spare)
-        self._lent: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
+        self._free: deque[_Ticket] = deque(maxlen=spare)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """An array like any other. Its block comes back when it and all its views are gone."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
-        if size < _SMALL_BYTES:
+        if not _SMALL_BYTES <= size <= _SPARE_BYTES:
             return np.empty(shape, dtype)
         block = self._take(size)
-        # NumPy makes `root` the base of every view, since what it stands on is not an array.
-        root = np.frombuffer(block, dtype, count)
-        watch = weakref.ref(root, self._give_back)
-        self._lent[id(watch)] = watch, block
+        loan = block.view(_Loan)
+        # NumPy makes `root` the base of every view, since what it stands on is a memoryview.
+        root = np.frombuffer(loan.data, dtype, count)
+        loan.ticket = _Ticket(root, self._free.append)
+        loan.ticket.block = block
         return root.reshape(shape)
 
-    def clear(self) -> None:
-        """Arrays that are still in use stay valid, and are freed in the ordinary way."""
-        self._lent.clear()
+    def close(self) -> None:
+        """Arrays that are still in use stay valid."""
         self._free.clear()
+        self._free = deque(maxlen=0)
 
-    def _take(self, size: int) -> memoryview:
-        with suppress(IndexError):
+    def _take(self, size: int) -> NDArray[np.uint8]:
+        with suppress(IndexError):  # Another thread took the last.
             for _ in range(len(self._free)):
-                block = self._free.pop()  # The newest is the likeliest to be in the cache.
-                if size <= len(block) <= size * 3 // 2:
-                    return block
-                self._free.appendleft(block)
+                ticket = self._free.pop()  # The newest is the likeliest to be in the cache.
+                if size <= ticket.block.size <= size * 3 // 2:
+                    return ticket.block
+                self._free.appendleft(ticket)
+            while sum(ticket.block.size for ticket in list(self._free)) + size > _SPARE_BYTES:
+                self._free.popleft()
         raw = np.empty(size + _CACHE_LINE, np.uint8)
         start = -raw.ctypes.data % _CACHE_LINE
-        return raw[start : start + size].data
-
-    def _give_back(self, watch: weakref.ref[Any]) -> None:
-        if lent := self._lent.pop(id(watch), None):
-            self._free.append(lent[1])
-            with suppress(IndexError):
-                while sum(map(len, list(self._free))) > _SPARE_BYTES:
-                    self._free.popleft()
+        return raw[start : start + size]

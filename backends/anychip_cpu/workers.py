@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 
 def usable_cores() -> int:
@@ -42,8 +43,10 @@ class Workers:
 
         if self._process != os.getpid():  # A forked child has the pool but not its threads.
             self._start()
-        helping = [self._pool.submit(work) for _ in range(min(self._helpers, count - 1))]
+        helping = []
         try:
+            with suppress(RuntimeError):  # Pools take no work once the main thread has returned.
+                helping += [self._pool.submit(work) for _ in range(min(self._helpers, count - 1))]
             work()
         finally:
             for _ in indices:  # After Ctrl-C, leave the helpers nothing more to take.
@@ -51,8 +54,12 @@ class Workers:
             for helper in helping:
                 if not helper.cancel():
                     helper.result()
-        if errors:
-            raise errors[min(errors)]
+        try:
+            if errors:
+                raise errors[min(errors)]
+        finally:
+            errors.clear()  # or the traceback would keep itself, and the batch, alive
 
     def close(self) -> None:
-        self._pool.shutdown()
+        with suppress(RuntimeError):  # The garbage collector may call this on a helper thread.
+            self._pool.shutdown()

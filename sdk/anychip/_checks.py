@@ -5,6 +5,8 @@ import reprlib
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from anychip.errors import ArgumentError, Error
 
 Name = TypeVar("Name", bound=str)
@@ -56,7 +58,7 @@ def integer(
     if type(value) is int and low is None and high is None:
         return value
     try:
-        whole = isinstance(value, float) and value.is_integer()
+        whole = isinstance(value, float | np.floating) and float(value).is_integer()
         number = int(value) if whole else operator.index(value)
     except TypeError:
         number = None

@@ -13,15 +13,16 @@ Path = str | os.PathLike[str]
 def path_text(path: Path) -> str:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"A path must be a str or a Path, not {type(path).__name__}.")
-    return os.fsdecode(path)
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise ArgumentError(f"{name[:80]!r} is no path: it has a NUL character.")
+    return name
 
 
 @contextmanager
 def reading(path: Path, limit: int) -> Iterator[BinaryIO]:
     """An open file of at most `limit` bytes. A failure to read it becomes a FileError."""
     name = path_text(path)
-    if "\0" in name:
-        raise FileError(f"Cannot read {name[:80]!r}: a path has no NUL character. Check the path.")
     try:
         with open(name, "rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -45,6 +46,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = os.path.join(os.path.dirname(final), f".anychip-{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb") as file:
+            with suppress(OSError):  # There is no old file, or no modes on this file system.
+                os.chmod(partial, os.stat(final).st_mode)
             yield file
         os.replace(partial, final)
     except OSError as error:

@@ -24,17 +24,17 @@ class Batch:
     ) -> None:
         self._runtime = runtime
         self._held = runtime.lifetime.hold(tensor)
-        self._recipe = recipe
+        self.recipe = recipe
         self.geometry = tuple([picture.geometry for picture in pictures])
         self.source = tuple([picture.source for picture in pictures])
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self), *self._recipe.shape)
+        return (len(self), *self.recipe.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._recipe.dtype)
+        return np.dtype(self.recipe.dtype)
 
     def __repr__(self) -> str:
         return f"<Batch {self.dtype}{list(self.shape)} on {self._runtime.spec}>"

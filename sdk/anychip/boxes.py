@@ -24,8 +24,11 @@ def nms(
     is above `iou`. With `classes`, only boxes of the same class suppress each other.
     """
     corners = coordinates(boxes, 4)
-    ranks = np.asarray(scores)
-    groups = np.zeros(len(corners)) if classes is None else np.asarray(classes)
+    try:
+        ranks = np.asarray(scores)
+        groups = np.zeros(len(corners)) if classes is None else np.asarray(classes)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"scores and classes must be arrays: {error}") from error
     if corners.ndim != 2 or not ranks.shape == groups.shape == corners.shape[:1]:
         raise ArgumentError(
             f"nms takes N x 4 boxes with N scores and N classes, not boxes of shape "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -22,8 +21,6 @@ from anychip.signature import Signature
 
 MANIFEST_FILE = "manifest.json"
 
-# Relative, with no part that starts with a dot, so that a backend can unpack the files safely.
-_FILE_NAME = re.compile(r"[\w-][\w.+-]*(/[\w-][\w.+-]*)*", re.ASCII)
 # What zipfile, json and the manifest raise for a file that is not as it was written.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
@@ -104,6 +101,11 @@ def _manifest_keys(archive: zipfile.ZipFile, name: str) -> Any:
         )
     if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
         raise ValueError("its compression is not deflate")
+    if any(entry.filename.endswith("/data.pkl") for entry in entries):
+        raise BundleError(
+            f"{name} is a torch checkpoint, which anychip never unpickles. Load it into its "
+            "module yourself, and pass that to anychip.compile."
+        )
     if MANIFEST_FILE not in archive.namelist():
         raise KeyError(MANIFEST_FILE)
     if archive.getinfo(MANIFEST_FILE).file_size > limits.JSON_BYTES:
@@ -123,8 +125,6 @@ def _manifest_keys(archive: zipfile.ZipFile, name: str) -> Any:
 def _verified_files(archive: zipfile.ZipFile, manifest: Manifest) -> dict[str, bytes]:
     present = set(archive.namelist())
     for name in manifest.checksums:
-        if not _FILE_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} is not a plain relative name")
         if name not in present:
             raise KeyError(name)
     files = {name: archive.read(name) for name in manifest.checksums}

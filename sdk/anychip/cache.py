@@ -16,6 +16,7 @@ from anychip import limits
 from anychip.bundle import Bundle
 from anychip.errors import BundleError, FileError
 
+_LEFT_BEHIND_SECONDS = 7 * 24 * 3600  # longer than any build
 _log = logging.getLogger(__name__)
 
 
@@ -70,6 +71,10 @@ def _trim(folder: pathlib.Path) -> None:
         entries = [(path.stat(), path) for path in folder.glob("*.anychip")]
         room = limits.CACHE_BYTES
         for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-            room -= stat.st_size
-            if room < 0:
+            if stat.st_size <= room:
+                room -= stat.st_size
+            else:
+                path.unlink()
+        for path in [*folder.glob("*.lock"), *folder.glob(".*.partial")]:
+            if path.stat().st_mtime < time.time() - _LEFT_BEHIND_SECONDS:
                 path.unlink()

@@ -116,6 +116,8 @@ class Device:
         So is a bundle that comes with arguments for `compile`, such as `preprocess`.
         """
         with self._runtime.lifetime:
+            if "backend" in compile_arguments:
+                raise ArgumentError("load compiles for its own device. Leave `backend` out.")
             given = {name: value for name, value in compile_arguments.items() if value is not None}
             ready = None if given else compiler.as_bundle(bundle)
             return Model(

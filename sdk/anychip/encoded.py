@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import struct
 from typing import BinaryIO, Literal, get_args
 
 import attrs
@@ -14,13 +13,11 @@ from anychip import limits
 from anychip._files import Path, path_text, reading
 from anychip.errors import ArgumentError, FileError, ImageError
 from anychip.geometry import Size, checked_size
+from anychip.pixels import PILLOW_ERRORS
 
 Codec = Literal["jpeg", "png", "webp", "bmp"]
 CODECS: tuple[Codec, ...] = get_args(Codec)
 EncodedSource = Path | bytes | bytearray | memoryview | BinaryIO
-
-# What Pillow raises for a damaged file.
-PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
 
 # The plugins themselves, because Image.open has a pixel limit of its own that is process-wide.
 _READERS: dict[Codec, type[ImageFile.ImageFile]] = {
@@ -40,7 +37,7 @@ class Encoded:
     codec: Codec
     stored_size: Size
     orientation: int  # EXIF's 1 to 8
-    mode: str  # Pillow's name for the stored channels: "RGB", "L", "CMYK"...
+    components: int  # as stored: 1 for gray or a palette, 4 for CMYK or RGBA
     progressive: bool
 
     @property
@@ -68,7 +65,9 @@ class Encoded:
             raise _damaged(name, codec, error) from error
         size = checked_size(*header.size, name, ImageError)
         progressive = bool(header.info.get("progressive") or header.info.get("interlace"))
-        return cls(data, name, codec, size, _orientation(header), header.mode, progressive)
+        return cls(
+            data, name, codec, size, _orientation(header), len(header.getbands()), progressive
+        )
 
     def in_pillow(self) -> ImageFile.ImageFile:
         return _READERS[self.codec](io.BytesIO(self.data))
@@ -102,9 +101,14 @@ def _content(source: EncodedSource) -> tuple[str, bytes]:
         )
     name = str(getattr(source, "name", "The file"))
     try:
-        return name, source.read()
+        data = source.read()
     except (OSError, ValueError) as error:
         raise FileError(f"Cannot read {name}: {error}. Keep it open until then.") from error
+    if not isinstance(data, bytes):
+        raise ArgumentError(f"{name} gives {type(data).__name__}, not bytes. Open it with 'rb'.")
+    if not data:
+        raise ImageError(f"{name} is empty, or has been read already. Try seek(0) first.")
+    return name, data
 
 
 def _codec(name: str, head: bytes) -> Codec:

@@ -182,7 +182,7 @@ def coordinates(values: ArrayLike, columns: int) -> NDArray[np.float64]:
     )
     try:
         array = np.asarray(values).astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"{wanted}: {error}") from error
     if array.shape == (0,):
         return array.reshape(0, columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from anychip._checks import brief, choice, flag, integer
 from anychip._files import Path, path_text, replacing
@@ -150,6 +150,9 @@ class Image:
             if wanted == pixels.format:
                 return pixels.to_array()
             return self._runtime.host().convert(pixels, wanted, yuv).data
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.numpy(), dtype)
 
     def _surface_for(self, runtime: Runtime) -> Surface:
         """This picture as `runtime` can use it. From another device it comes by way of the host."""

@@ -12,7 +12,11 @@ from anychip._documents import read_document
 from anychip._files import Path, path_text, reading
 from anychip.errors import FileError
 
-_NUMBERED = re.compile(r"""[{"']?(\d{1,7})["']?(?:\s*[:,;|=]\s*|[.)]?\s+)(\S.*)""")
+_INDEX = r"(?P<index>\d{1,7})(?:\.0)?"  # Spreadsheets write whole numbers with a point.
+_NUMBERED = (
+    re.compile(rf"""[{{"']?{_INDEX}["']?(?:\s*[:,;|=]\s*|\s+-\s+|[.)]?\s+)(?P<name>\S.*)"""),
+    re.compile(rf"(?P<name>.*\S)\s*[:,;|=\t]\s*{_INDEX}"),
+)
 _INDEX_COLUMNS = {"index", "idx", "id", "class_id", "class_index"}
 _NAME_COLUMNS = ("display_name", "name", "class_name", "label", "class")
 
@@ -28,7 +32,10 @@ def read_labels(path: Path) -> list[str]:
     if suffix in (".json", ".yaml", ".yml"):
         pairs = _from_document(read_document(path), path)
     else:
-        pairs = _from_lines(_lines(path), is_table=suffix in (".csv", ".tsv"))
+        try:
+            pairs = _from_lines(_lines(path), is_table=suffix in (".csv", ".tsv"))
+        except csv.Error as error:
+            raise FileError(f"{path} is no list of names ({error}). Check the path.") from error
     if not pairs:
         raise FileError(f"{path} has no class names. Write one on each line.")
     names: dict[int, str] = {}
@@ -41,28 +48,36 @@ def read_labels(path: Path) -> list[str]:
 
 def _from_document(document: Any, path: Path) -> list[tuple[int, str]]:
     if isinstance(document, Mapping):
-        inner = [key for key in ("id2label", "label_names", "names", "labels") if key in document]
+        inner = [
+            key
+            for key in ("id2label", "label_names", "names", "labels", "classes")
+            if key in document
+        ]
         document = document[inner[0]] if inner else document
     if isinstance(document, list):
         document = dict(enumerate(document))
     if not isinstance(document, Mapping):
         raise FileError(f"{path} must hold a list of class names, not {brief(document)}.")
+    items = list(document.items())
+    if all(type(key) is str and type(value) is int for key, value in items):  # class_to_idx
+        items = [(value, key) for key, value in items]
     pairs = []
-    for key, value in document.items():
-        if isinstance(value, list) and value:  # Keras: ["n01440764", "tench"]
-            value = value[-1]
-        index, name = (value, key) if _is_index(value) and not _is_index(key) else (key, value)
+    for index, name in items:
+        if isinstance(name, list):  # synonyms, or Keras's ["n01440764", "tench"]
+            name = ", ".join(
+                n for n in name if isinstance(n, str) and not re.fullmatch(r"n\d{8}", n)
+            )
         if not _is_index(index) or type(name) not in (str, int):
             raise FileError(
-                f"{path} has {brief(key)}: {brief(value)}, which is no index with a name. "
+                f"{path} has {brief(index)}: {brief(name)}, which is no index with a name. "
                 "Write a list of quoted names."
             )
-        pairs.append((int(index), str(name)))
+        pairs.append((int(float(index)), str(name)))
     return pairs
 
 
 def _is_index(value: object) -> bool:
-    return type(value) in (str, int) and re.fullmatch(r"\d{1,7}", str(value)) is not None
+    return type(value) in (str, int) and re.fullmatch(_INDEX, str(value)) is not None
 
 
 def _lines(path: Path) -> list[str]:
@@ -79,13 +94,23 @@ def _lines(path: Path) -> list[str]:
 def _from_lines(lines: list[str], is_table: bool) -> list[tuple[int, str]]:
     if table := _under_header(lines):
         return table
-    numbered = [_NUMBERED.fullmatch(line) for line in lines]
-    titles = next((i for i, match in enumerate(numbered) if match), len(lines))
-    rows = [(int(match[1]), _unquoted(match[2])) for match in numbered if match]
-    # Names such as "20 km/h" start with a number too, but do not count from 0 or 1.
-    if len(rows) == len(lines) - titles > titles and min(rows)[0] <= 1:
-        return rows
+    if len(lines) == 1:  # a row, or a list as Python prints it
+        cells = next(csv.reader([lines[0].strip("[]")], skipinitialspace=True))
+        return list(enumerate(map(_unquoted, cells)))
+    for pattern in _NUMBERED:
+        matches = [pattern.fullmatch(line) for line in lines]
+        titles = next((i for i, match in enumerate(matches) if match), len(lines))
+        rows = [(int(match["index"]), _unquoted(match["name"])) for match in matches if match]
+        if len(rows) == len(lines) - titles > titles and _are_numbered(rows):
+            return rows
+    if is_table and lines and lines[0].strip('"').lower() in _NAME_COLUMNS:
+        lines = lines[1:]
     return list(enumerate(map(_unquoted, lines) if is_table else lines))
+
+
+def _are_numbered(rows: list[tuple[int, str]]) -> bool:
+    """Names such as "20 km/h", or "1 euro" and "2 euro", start with a number too."""
+    return min(rows)[0] <= 1 and len({name for _, name in rows}) > len(rows) / 2
 
 
 def _under_header(lines: list[str]) -> list[tuple[int, str]] | None:
@@ -99,7 +124,9 @@ def _under_header(lines: list[str]) -> list[tuple[int, str]] | None:
             if indices and names:
                 cells = [[cell.strip() for cell in row] + [""] * len(header) for row in rows]
                 return [
-                    (int(r[indices[0]]), r[names[0]]) for r in cells if _is_index(r[indices[0]])
+                    (int(float(r[indices[0]])), r[names[0]])
+                    for r in cells
+                    if _is_index(r[indices[0]])
                 ]
     return None
 

@@ -1,7 +1,14 @@
-"""Closing a device safely while other threads use it."""
+"""Closing a device safely while other threads use it.
 
-import threading
+Ctrl-C or a signal handler can cut in between any two lines here. So there is no lock, a thread
+never waits for itself, and no Python code runs as a weak reference's callback, where Ctrl-C
+would be lost.
+"""
+
+import sys
+import time
 import weakref
+from threading import get_ident
 from typing import Any, Generic, TypeVar
 
 from anychip.errors import ClosedError, DeviceError
@@ -23,30 +30,32 @@ class Lifetime:
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._lock = threading.Lock()
-        self._idle = threading.Condition(self._lock)
-        self._calls = 0
-        self._held: weakref.WeakSet[Held[Any]] = weakref.WeakSet()
+        self._depths: dict[int, int] = {}  # Only a thread itself changes its entry.
+        self._held: set[weakref.ref[Held[Any]]] = set()
         self.closed = False
 
     def __enter__(self) -> None:
-        with self._lock:
-            if self.closed:
-                raise ClosedError(
-                    f"The device {self._device} is closed, and so are its images, batches and "
-                    "models. Use them inside its `with` block, or open it again."
-                )
-            self._calls += 1
+        # Announce first, then look: `end` does the reverse, so one of the two sees the other.
+        thread = get_ident()
+        self._depths[thread] = self._depths.get(thread, 0) + 1
+        if self.closed:
+            self.__exit__(None, None, None)
+            raise self._closed_error()
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        with self._lock:
-            self._calls -= 1
-            if self.closed:
-                self._idle.notify_all()
+        thread = get_ident()
+        if self._depths[thread] == 1:
+            del self._depths[thread]
+        else:
+            self._depths[thread] -= 1
+        if error is None:
+            return
         if isinstance(error, MemoryError):
             raise DeviceError(
                 f"{self._device} is out of memory. Use smaller images or batches."
             ) from error
+        if self.closed and isinstance(error, AttributeError):  # A signal handler closed it.
+            raise self._closed_error() from error
 
     @property
     def live_objects(self) -> int:
@@ -54,15 +63,21 @@ class Lifetime:
 
     def hold(self, value: T) -> Held[T]:
         held = Held(value)
-        with self._lock:
-            self._held.add(held)
+        self._held.add(weakref.ref(held, self._held.discard))
         return held
 
     def end(self) -> None:
-        """Refuse new calls, wait for those that are running, then let go of everything held."""
-        with self._idle:
-            self.closed = True
-            self._idle.wait_for(lambda: not self._calls)
-            held, self._held = list(self._held), weakref.WeakSet()
-        for each in held:
-            del each.value
+        """Refuse new calls, wait for other threads' calls, then let go of everything held."""
+        self.closed = True
+        while (self._depths.copy().keys() - {get_ident()}) & sys._current_frames().keys():
+            time.sleep(0.001)
+        references, self._held = self._held.copy(), set()
+        for reference in references:
+            if held := reference():
+                del held.value
+
+    def _closed_error(self) -> ClosedError:
+        return ClosedError(
+            f"The device {self._device} is closed, and so are its images, batches and "
+            "models. Use them inside its `with` block, or open it again."
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from anychip.signature import Signature, TensorSpec
 
 FORMAT_VERSION = 1
 
+# Relative, with no part that starts with a dot, so that a backend can unpack the files safely.
+_FILE_NAME = re.compile(r"[\w-][\w.+-]*(/[\w-][\w.+-]*)*", re.ASCII)
 _TEXT = instance_of(str)
 _TEXT_BY_NAME = deep_mapping(_TEXT, _TEXT, instance_of(dict))
 
@@ -46,6 +49,9 @@ class Manifest:
     def __attrs_post_init__(self) -> None:
         if unlisted := {self.artifact, *self.source} - self.checksums.keys():
             raise ValueError(f"{min(unlisted)} has no checksum")
+        for name in self.checksums:
+            if not _FILE_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} is not a plain relative name")
         if self.recipe:
             self.signature.image_input(self.recipe)
 

@@ -36,18 +36,7 @@ class Model:
         values = runner.bind(inputs, named)
         if runner.image and not isinstance(values[runner.image.name], Batch):
             return self._call_on_images(values.pop(runner.image.name), values)
-        batch = None
-        for name, value in values.items():
-            spec = runner.inputs[name]
-            if isinstance(value, Batch) and value.dtype == spec.dtype:
-                batch, value = batch or value, value._tensor_for(runner.runtime)
-            else:
-                value = spec.as_array(value)
-            spec.check_shape(value.shape)
-            values[name] = value
-        if batch:
-            return Outputs(runner.names, runner.run(values), batch.geometry, batch.source)
-        return Outputs(runner.names, runner.run(values))
+        return runner.call(values)
 
     def map(
         self,
@@ -65,7 +54,11 @@ class Model:
         """
         runner = self._runner
         keep_going = choice("on_error", on_error, ("raise", "yield")) == "yield"
-        if not isinstance(inputs, Iterable) or isinstance(inputs, str | bytes | Mapping):
+        if (
+            not isinstance(inputs, Iterable)
+            or isinstance(inputs, Mapping)
+            or (sources.is_one_image(inputs) if runner.image else isinstance(inputs, str | bytes))
+        ):
             raise ArgumentError(f"map takes a list or an iterator of inputs, not {brief(inputs)}.")
         with runner.runtime.lifetime:
             size = runner.runtime.driver.capabilities.batch_size if runner.batched else 1

@@ -4,16 +4,18 @@ import os
 import pathlib
 import tempfile
 
+import attrs
 import numpy as np
 import onnx
-from onnx import external_data_helper
 
 from anychip import limits
 from anychip._files import Path, path_text, reading
 from anychip.errors import ModelError
+from anychip.external_data import inline_external_data
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.signature import Signature, TensorSpec
 
+_BATCH = "batch"
 _PROTOBUF_BYTES = 2 * limits.GIB
 _INLINE_WEIGHT_BYTES = _PROTOBUF_BYTES - 256 * limits.MIB
 
@@ -26,13 +28,7 @@ def read_onnx(path: Path) -> Graph:
         model = onnx.load_model_from_string(data)
     except Exception as error:  # protobuf's DecodeError
         raise _not_a_model(name) from error
-    try:
-        external_data_helper.load_external_data_for_model(model, os.path.dirname(name))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise ModelError(
-            f"Cannot read the external data of {name}: {error} "
-            "Keep the data files whole, in the model's folder."
-        ) from error
+    inline_external_data(model, name)
     return from_message(model, name)
 
 
@@ -46,7 +42,34 @@ def from_message(model: onnx.ModelProto, name: str) -> Graph:
         tuple(_spec(value, name) for value in graph.input if value.name not in weights),
         tuple(_spec(value, name) for value in graph.output),
     )
-    return Graph(_serialise(model), signature, name)
+    files = _serialise(model)
+    return Graph(files, _with_one_batch_name(signature, files[MODEL_FILE]), name)
+
+
+def _with_one_batch_name(signature: Signature, data: bytes) -> Signature:
+    """Many exporters leave each open axis unnamed, or name it afresh, which would bar batching.
+
+    They get one name where shape inference proves that every output follows the input.
+    """
+    specs = signature.inputs + signature.outputs
+    all_open = all(spec.shape and not isinstance(spec.shape[0], int) for spec in specs)
+    if signature.batch or len(signature.inputs) != 1 or not all_open:
+        return signature
+    model = onnx.load_model_from_string(data)
+    del model.graph.value_info[:]
+    for value in model.graph.input:
+        if value.name == signature.inputs[0].name:
+            value.type.tensor_type.shape.dim[0].dim_param = _BATCH
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    try:
+        outputs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return signature
+    if any([d.dim_param for d in o.type.tensor_type.shape.dim[:1]] != [_BATCH] for o in outputs):
+        return signature
+    first, *rest = (attrs.evolve(s, shape=(_BATCH, *(s.shape or ())[1:])) for s in specs)
+    return Signature((first,), tuple(rest))
 
 
 def _not_a_model(name: str) -> ModelError:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip import sources
+from anychip.batch import Batch
 from anychip.errors import DeviceError, Error, InputError
 from anychip.outputs import Outputs
 from anychip.runner import Prepared, Runner
@@ -23,16 +24,15 @@ class _Item:
     source: Any
     image: Any = None  # a snapshot, for a model with a recipe
     arrays: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
+    ready: Mapping[str, Any] | None = None  # inputs that are a batch already, and run as they came
     error: Error | None = None  # why it could not be taken
 
-    @property
-    def is_one_row(self) -> bool:
-        return not self.error and all(a.shape[:1] == (1,) for a in self.arrays.values())
-
     def joins(self, other: "_Item") -> bool:
-        if not (self.is_one_row and other.is_one_row):
+        if any(item.error or item.ready for item in (self, other)):
             return False
-        return all(array.shape == other.arrays[name].shape for name, array in self.arrays.items())
+        return all(
+            a.shape[:1] == (1,) and a.shape == other.arrays[n].shape for n, a in self.arrays.items()
+        )
 
 
 class Pipeline:
@@ -48,13 +48,19 @@ class Pipeline:
         with ThreadPoolExecutor(1, "anychip-map") as ahead:
             current = None
             for items in self._batches(inputs):
-                previous, current = current, (items, ahead.submit(self._prepare, items).result)
+                previous, current = current, (items, self._start(ahead, items))
                 if previous:
                     yield from self._deliver(*previous)
             if current:
                 yield from self._deliver(*current)
         if self._inputs_error:
             raise self._inputs_error
+
+    def _start(self, ahead: ThreadPoolExecutor, items: Sequence[_Item]) -> Callable[[], Prepared]:
+        try:
+            return ahead.submit(self._prepare, items).result
+        except RuntimeError:  # Pools take no work once the main thread has returned.
+            return functools.partial(self._prepare, items)
 
     def _batches(self, inputs: Iterable[Any]) -> Iterator[list[_Item]]:
         items: list[_Item] = []
@@ -78,6 +84,8 @@ class Pipeline:
         several = isinstance(source, tuple) and len(runner.inputs) > 1
         try:
             values = runner.bind(source if several else (source,), {})
+            if any(isinstance(value, Batch) for value in values.values()):
+                return _Item(source, ready=values)
             image = None
             if runner.image:
                 source = values.pop(runner.image.name)
@@ -85,6 +93,8 @@ class Pipeline:
             arrays = {name: self._own_array(runner.inputs[name], v) for name, v in values.items()}
         except Error as error:
             return _Item(source, error=error)
+        if not runner.image and any(array.shape[:1] != (1,) for array in arrays.values()):
+            return _Item(source, ready=arrays)
         return _Item(source, image, arrays)
 
     def _own_array(self, spec: TensorSpec, value: Any) -> NDArray[Any]:
@@ -101,8 +111,8 @@ class Pipeline:
         runner, first = self._runner, items[0]
         if first.error:
             raise first.error
-        if not runner.image and not first.is_one_row:  # It runs as it came.
-            return Prepared(first.arrays, (), rows=1)
+        if first.ready:
+            return Prepared({}, (), rows=1)
         pictures = [runner.admit(item.source, item.image) for item in items] if runner.image else []
         arrays = first.arrays
         if len(items) > 1:
@@ -119,6 +129,7 @@ class Pipeline:
         except Error as error:
             if len(items) == 1 and not self._keep_going:
                 raise
+            _drop_tracebacks(error)
             results = [Outputs(self._runner.names, (), (), (items[0].source,), error)]
         if len(results) == len(items):
             yield from results
@@ -128,6 +139,9 @@ class Pipeline:
 
     def _run(self, items: Sequence[_Item], prepared: Prepared) -> list[Outputs]:
         runner, whole = self._runner, prepared.rows == 1
+        if items[0].ready:
+            outputs = runner.call(items[0].ready)
+            return [attrs.evolve(outputs, source=outputs.source or (items[0].source,))]
         results = runner.run(prepared.inputs) if whole else runner.run_by_rows(prepared)
         return [
             Outputs(
@@ -138,3 +152,11 @@ class Pipeline:
             )
             for row, item in enumerate(items)
         ]
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Their frames hold a whole batch and its pictures, for as long as the error is kept."""
+    while error:
+        error.__traceback__ = None
+        error.__context__ = None
+        error = error.__cause__

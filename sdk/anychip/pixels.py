@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -9,12 +10,15 @@ import numpy as np
 
 from anychip._checks import brief, integer
 from anychip.colour import Format, Yuv
-from anychip.errors import ArgumentError
+from anychip.errors import ArgumentError, ImageError
 from anychip.geometry import Size, checked_size
 
 if TYPE_CHECKING:
     import PIL.Image
     from numpy.typing import NDArray
+
+# What Pillow raises for a damaged file.
+PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
 
 
 @attrs.frozen(eq=False)
@@ -73,7 +77,7 @@ class Pixels:
             if data.ndim != 3 or data.shape[2] not in (3, 4):
                 raise ArgumentError(
                     f"{format} pixels must be height x width x 3, not of shape {data.shape}. "
-                    "Transpose channels-first data; name the format for gray or nv12."
+                    "Pass one picture, with its channels last, or name the format gray or nv12."
                 )
             data = data[..., :3]  # Alpha is dropped, as in decoding.
         return cls(data, format, checked_size(data.shape[1], data.shape[0], "The array"))
@@ -119,6 +123,13 @@ class Pixels:
     @classmethod
     def from_pillow(cls, image: PIL.Image.Image) -> Pixels:
         checked_size(*image.size)
+        try:
+            image.load()
+        except PILLOW_ERRORS as error:
+            name = getattr(image, "filename", None) or "The Pillow image"
+            raise ImageError(
+                f"Cannot load {name}: {error}. Check the file, and keep it open."
+            ) from error
         if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it to white.
             return cls.of((np.asarray(image) >> 8).astype(np.uint8), "gray")
         if image.mode in ("I", "F"):
@@ -138,7 +149,8 @@ def _bytes_array(array: Any) -> NDArray[np.uint8]:
     if data.dtype != np.uint8:
         raise ArgumentError(
             f"Pixels must be a uint8 array, not {type(array).__name__} of {data.dtype}. "
-            "Scale the values to 0..255 and use astype('uint8')."
+            "Scale pixels to 0..255 and use astype('uint8'). A tensor that is already "
+            "preprocessed needs a model with no recipe."
         )
     return data
 

@@ -112,9 +112,12 @@ class Preprocess:
     std: float | tuple[float, ...] = _key(_numbers, 1.0)
     decode: Decode = _key(_one_of(Decode), "exact")
 
-    def __new__(cls, *_values: Any, **keys: Any) -> Preprocess:
+    def __new__(cls, *values: Any, **keys: Any) -> Preprocess:
         # Python's own TypeError would neither be an anychip.Error nor suggest the right key.
         known_keys("recipe key", keys, attrs.fields_dict(cls), RecipeError)
+        missing = [key for key in ("width", "height")[len(values) :] if key not in keys]
+        if missing and (values or keys):  # copy and pickle pass nothing
+            raise RecipeError(f"The recipe has no {missing[0]}. Give both width and height.")
         return object.__new__(cls)
 
     def __attrs_post_init__(self) -> None:

@@ -69,7 +69,10 @@ def recipe_keys(document: object, overrides: Keys) -> Keys:
             f"A recipe is keys with values, such as 'width: 224', not {brief(document)}."
         )
     try:
-        if _HUB_MARKS & document.keys():
+        # Ours first: a recipe with one foreign key must not be read by foreign rules.
+        if {"width", "height", "fit"} & {str(key).lower() for key in document}:
+            keys = _from_ours(document)
+        elif _HUB_MARKS & document.keys():
             keys = _from_hugging_face(document, overrides)
         elif "pretrained_cfg" in document or {"input_size", "interpolation"} <= document.keys():
             keys = _from_timm(document.get("pretrained_cfg", document))
@@ -77,9 +80,13 @@ def recipe_keys(document: object, overrides: Keys) -> Keys:
             keys = _from_ours(document)
     except RecipeError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except KeyError as error:
         raise RecipeError(
-            f"This model config has a missing or odd value ({type(error).__name__}: {error}). "
+            f"This model config does not give {error}. Add it, or write the recipe by hand."
+        ) from error
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise RecipeError(
+            f"This model config has an odd value ({type(error).__name__}: {error}). "
             "Write the recipe by hand."
         ) from error
     keys |= overrides

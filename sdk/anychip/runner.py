@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from anychip import sources
 from anychip._checks import known_keys
+from anychip.batch import Batch
 from anychip.errors import BundleError, InputError, ModelError
 from anychip.hal import Bundle, Job, Pixels, Tensor
+from anychip.outputs import Outputs
 from anychip.runtime import Runtime
 from anychip.sources import Picture
 
@@ -90,6 +92,28 @@ class Runner:
                     jobs, self.recipe, self._held.value
                 )
         return Prepared(inputs, pictures, count + padding)
+
+    def call(self, values: Mapping[str, Any]) -> Outputs:
+        """Run on bound inputs that are ready: arrays, and batches that a device has made."""
+        inputs, batch = {}, None
+        for name, value in values.items():
+            spec = self.inputs[name]
+            if isinstance(value, Batch):
+                if spec is self.image and value.recipe != self.recipe:
+                    raise InputError(
+                        "The batch was made with another recipe than the model's. Use "
+                        "device.preprocess(images, model.recipe), or pass the images themselves."
+                    )
+                batch = batch or value
+            if isinstance(value, Batch) and value.dtype == spec.dtype:
+                value = value._tensor_for(self.runtime)
+            else:
+                value = spec.as_array(value)
+            spec.check_shape(value.shape)
+            inputs[name] = value
+        if batch:
+            return Outputs(self.names, self.run(inputs), batch.geometry, batch.source)
+        return Outputs(self.names, self.run(inputs))
 
     def run(self, inputs: Mapping[str, Tensor]) -> Arrays:
         with self.runtime.lifetime:

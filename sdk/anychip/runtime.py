@@ -1,17 +1,23 @@
 """Sends each step to the chip or, where the chip cannot do it, to the host."""
 
+import os
 import threading
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
+
+import attrs
 
 from anychip._checks import choice
 from anychip.encoded import Encoded
 from anychip.errors import FallbackError
+from anychip.geometry import Placement
 from anychip.hal import Driver, Executable, Job, Operation, Resampling, Surface, Tensor, Unsupported
 from anychip.lifetime import Lifetime
 from anychip.pixels import Pixels
-from anychip.recipe import Preprocess
+from anychip.recipe import Channels, Preprocess
 from anychip.registry import find_backend
 from anychip.spec import DeviceSpec
 from anychip.stats import Stats
@@ -27,18 +33,20 @@ class Runtime:
         self.backend = find_backend(spec)
         self._fallback = choice("fallback", spec.options.get("fallback", "host"), ("host", "error"))
         self.lifetime = Lifetime(str(spec))
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may close the device.
+        self._closing = threading.RLock()
         self._operations: defaultdict[str, int] = defaultdict(int)
         self._fallbacks: Counter[str] = Counter()
         self.driver: Driver[Any] = self.backend.open()
-        self._open_drivers = [self.driver]
+        self._drivers = [self.driver]
+        # It also runs when the device and all that it made are dropped, and at exit.
+        self._tear_down = weakref.finalize(
+            self, _tear_down, self.lifetime, self._drivers, os.getpid()
+        )
 
     def close(self) -> None:
-        self.lifetime.end()
-        with self._lock:
-            drivers, self._open_drivers = self._open_drivers, []
-        for driver in reversed(drivers):
-            driver.close()
+        with self._closing:
+            self._tear_down()
 
     def stats(self) -> Stats:
         with self._lock:
@@ -70,26 +78,15 @@ class Runtime:
         self, jobs: Sequence[Job[Any]], recipe: Preprocess, model: Executable | None = None
     ) -> Tensor:
         self.count("preprocess", len(jobs))
-        resamples = any(job.placement.resamples for job in jobs)
         try:
-            self.driver.capabilities.require(
-                "preprocess",
-                resampling=Resampling(recipe.filter, recipe.antialias) if resamples else None,
-                sizes=[recipe.size, *(job.placement.source for job in jobs)],
-            )
-            jobs = [self._decodable(job) for job in jobs]
-            if model:
-                return self.driver.prepare(jobs, recipe, model)
-            return self.driver.preprocess(jobs, recipe)
+            self.driver.capabilities.require("preprocess", sizes=[recipe.size])
+            jobs = self._within_limits(jobs, recipe)
+            if model is None:
+                return self.driver.preprocess(jobs, recipe)
+            return self.driver.prepare(jobs, recipe, model)
         except Unsupported as limit:
             host = self._fall_back("preprocess", limit, len(jobs))
-        fetched = [
-            job
-            if isinstance(job.picture, Encoded)
-            else Job(self.on_host(job.picture), job.placement)
-            for job in jobs
-        ]
-        return host.preprocess(fetched, recipe)
+        return host.preprocess([self._job_on_host(job) for job in jobs], recipe)
 
     def settle(self, surface: Surface, share: bool = True) -> Surface:
         """The picture on the chip or, if the chip cannot hold it, on the host."""
@@ -104,9 +101,9 @@ class Runtime:
     def host(self) -> Driver[Pixels]:
         """The cpu backend's driver, opened on first use."""
         with self._lock:
-            if len(self._open_drivers) == 1 and self.spec.name != "cpu":
-                self._open_drivers.append(find_backend(DeviceSpec("cpu")).open())
-            return self._open_drivers[-1]
+            if len(self._drivers) == 1 and self.spec.name != "cpu":
+                self._drivers.append(find_backend(DeviceSpec("cpu")).open())
+            return self._drivers[-1]
 
     def _on_chip(self, surface: Surface, share: bool = True) -> Surface:
         if not isinstance(surface, Pixels):
@@ -115,14 +112,40 @@ class Runtime:
         uploaded: Surface = self.driver.upload(surface, share)
         return uploaded
 
-    def _decodable(self, job: Job[Any]) -> Job[Any]:
-        """One file that the chip cannot decode does not send its whole batch to the host."""
-        if isinstance(job.picture, Encoded):
+    def _within_limits(self, jobs: Sequence[Job[Any]], recipe: Preprocess) -> Sequence[Job[Any]]:
+        """The host decodes and places each picture that the chip cannot. The rest is the chip's."""
+        awkward = []
+        for index, job in enumerate(jobs):
+            picture, placement = job.picture, job.placement
             try:
-                self.driver.capabilities.require("decode", codec=job.picture.codec)
+                if isinstance(picture, Encoded):
+                    self.driver.capabilities.require("decode", codec=picture.codec)
+                self.driver.capabilities.require(
+                    resampling=Resampling(recipe.filter, recipe.antialias)
+                    if placement.resamples
+                    else None,
+                    sizes=[placement.source],
+                )
+                self.driver.check(job, recipe)
             except Unsupported as limit:
-                return Job(self._fall_back("decode", limit).decode(job.picture), job.placement)
-        return job
+                self._fall_back("preprocess", limit)
+                awkward.append(index)
+        if not awkward:
+            return jobs
+        channels: Channels = "gray" if recipe.channels == "gray" else "rgb"
+        plain = attrs.evolve(
+            recipe, layout="nhwc", dtype="uint8", scale=1, mean=0, std=1, channels=channels
+        )
+        placed = self.host().preprocess([self._job_on_host(jobs[i]) for i in awkward], plain)
+        jobs, as_it_is = list(jobs), Placement(recipe.size, recipe.size, recipe.size)
+        for index, array in zip(awkward, placed.__array__(), strict=True):
+            jobs[index] = Job(Pixels.from_array(array), as_it_is)
+        return jobs
+
+    def _job_on_host(self, job: Job[Any]) -> Job[Pixels]:
+        if isinstance(job.picture, Encoded):
+            return job
+        return Job(self.on_host(job.picture), job.placement)
 
     def _fall_back(self, operation: str, limit: Unsupported, times: int = 1) -> Driver[Pixels]:
         if self._fallback == "error":
@@ -133,3 +156,14 @@ class Runtime:
         with self._lock:
             self._fallbacks[f"{operation}: {limit}"] += times
         return self.host()
+
+
+def _tear_down(lifetime: Lifetime, drivers: Sequence[Driver[Any]], owner: int) -> None:
+    if os.getpid() != owner:
+        # What a forked child inherited is the parent's, and freeing it waits on absent threads.
+        lifetime.closed = True
+        return
+    lifetime.end()
+    with ExitStack() as stack:
+        for driver in drivers:
+            stack.callback(driver.close)

@@ -29,13 +29,18 @@ class Picture:
     geometry: Geometry
 
 
+def is_one_image(source: object) -> bool:
+    """As opposed to several: a stack has four axes, and an array of paths has one."""
+    if _is_file(source) or isinstance(source, Image):
+        return True
+    return _is_array(source) and getattr(source, "ndim", None) not in (1, 4)
+
+
 def listed(sources: object) -> list[Any]:
     """One image, or any collection of them, as a list that is not empty."""
     if isinstance(sources, list) and sources:
         return sources
-    if _is_file(sources) or isinstance(sources, Image):
-        return [sources]
-    if _is_array(sources) and getattr(sources, "ndim", 0) != 4:
+    if is_one_image(sources):
         return [sources]
     if not isinstance(sources, Iterable) or isinstance(sources, Mapping):
         raise _not_an_image(sources)

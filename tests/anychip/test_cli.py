@@ -151,6 +151,7 @@ def test_devices_says_why_a_backend_is_unavailable(plugin):
         ("compile model.onnx -o x -O colour", 2, "key=value"),
         ("compile model.onnx -o x -O backend=cpu", 2, "not a compile option"),
         ("compile model.onnx -o absent/x", 1, "Cannot write absent/x"),
+        ("compile model.onnx -o ./model.onnx", 2, "would replace"),
         ("inspect model.onnx", 1, "not a bundle"),
         ("image photos/more/b.bmp o.png --resize 30", 2, "WxH"),
         ("image photos/more/b.bmp o.png --crop 20,0,20x20", 2, "outside"),
@@ -167,3 +168,27 @@ def test_a_mistake_is_a_message(line, status, message):
 def test_help_lists_the_commands():
     text = python("-m", "anychip", "--help").stdout
     assert all(f"\n  {name} " in text for name in ("compile", "devices", "image", "inspect", "run"))
+
+
+def test_one_result_that_is_nan_fails_alone():
+    np.save("nan.npy", np.full((3, 8, 8), np.nan, "f4"))
+    np.savez("named.npz", wrong=np.ones((3, 8, 8), "f4"))
+    np.savez("plain.npz", np.ones((3, 8, 8), "f4"))
+    result = run("run model.onnx nan.npy named.npz plain.npz --labels labels.txt --json", 1)
+    assert ["error" in record for record in json.loads(result.stdout)] == [True, True, False]
+    assert "nan.npy: The scores are NaN" in result.stderr
+
+
+def test_labels_numbered_from_one():
+    Path("labels.txt").write_text("1. red\n2. green\n3. blue\n")
+    assert (
+        "green [1]" in run("run model.anychip photos/more/b.bmp --labels labels.txt --top 1").stdout
+    )
+
+
+def test_linked_folders_are_followed_once():
+    Path("links").mkdir()
+    Path("links/more").symlink_to("../photos/more")
+    Path("photos/more/up").symlink_to("../../links")
+    records = json.loads(run("run model.anychip links --json").stdout)
+    assert [record["source"] for record in records] == ["links/more/b.bmp", "links/more/é.png"]

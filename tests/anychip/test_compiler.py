@@ -189,3 +189,29 @@ anychip.compile(sys.argv[1])
         doomed.kill()
     assert sorted(other.communicate(timeout=60)[0] for other in others) == ["", "", "building\n"]
     assert [other.returncode for other in others] == [0, 0, 0]
+
+
+def test_a_model_of_links_as_in_the_hub_cache(device, split_model, tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for file in split_model.parent.glob("net.*"):
+        (snapshot / file.name).symlink_to(file.rename(file.with_name(f"blob-{file.suffix}")))
+    assert_classifies(device.load(snapshot / "net.onnx"))
+
+
+def test_a_link_out_of_the_folder_and_a_short_file_are_refused(split_model, tmp_path):
+    data = split_model.with_name("net.data")
+    data.symlink_to(data.rename(tmp_path / "elsewhere"))
+    with pytest.raises(anychip.ModelError, match="outside the folder"):
+        anychip.compile(split_model)
+    data.unlink()
+    data.write_bytes(bytes(10))
+    with pytest.raises(anychip.ModelError, match="too short"):
+        anychip.compile(split_model)
+
+
+def test_a_bundle_too_large_to_cache_evicts_nothing_else(mocker):
+    anychip.compile(networks.sum_and_product())
+    (entry,) = cache.cache_folder().glob("*.anychip")
+    mocker.patch.object(limits, "CACHE_BYTES", entry.stat().st_size)
+    anychip.compile(networks.classifier())
+    assert list(cache.cache_folder().glob("*.anychip")) == [entry]

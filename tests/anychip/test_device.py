@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import anychip
+from anychip.hal import Capabilities, Driver
 from anychip.spec import DeviceSpec
 from anychip.testing import networks
 from anychip.testing.pictures import encode, photo
@@ -66,7 +67,7 @@ def test_fallbacks_are_counted_by_reason(plugin):
     assert device.stats.fallback_reasons == {
         "decode: the chip decodes only baseline JPEG": 1,
         "resize: the chip takes images from 32x32 to 4096x4096": 1,
-        "decode: the chip does not decode png": 2,
+        "preprocess: the chip does not decode png": 2,
     }
     assert device.stats.fallbacks == 4
     assert device.stats.operations == {"decode": 1, "resize": 2, "preprocess": 3}
@@ -82,7 +83,7 @@ def test_closing_drops_what_the_driver_made(mocker):
         model([image] * 8)
         session, pixels = (
             weakref.ref(load.spy_return),
-            weakref.ref(image._held.value.data.base.base.obj),
+            weakref.ref(image._held.value.data.base.base.obj.base),
         )
         mocker.stopall()
         del load
@@ -128,3 +129,84 @@ def test_importing_is_light():
 
 def test_every_public_name_resolves():
     assert [getattr(anychip, name).__name__ for name in anychip.__all__] == anychip.__all__
+
+
+def test_only_an_awkward_picture_goes_to_the_host_and_the_chip_still_prepares_it(plugin, mocker):
+    pictures = [photo(64, 48), photo(8, 8), photo(70, 50)]
+    with anychip.open("toy") as toy, anychip.open("cpu") as cpu:
+        expected = cpu.load(networks.classifier(), preprocess=RECIPE)(pictures)[0]
+        prepare = mocker.spy(Driver, "prepare")
+        assert (toy.load(networks.classifier(), preprocess=RECIPE)(pictures)[0] == expected).all()
+    assert toy.stats.fallbacks == 1
+    assert [job.picture.size for job in prepare.call_args.args[1]] == [(64, 48), (64, 64), (70, 50)]
+
+
+def test_a_chip_with_no_image_hardware_leaves_it_all_to_the_host(plugin, mocker):
+    mocker.patch("toy_backend.LIMITS", Capabilities(operations=frozenset(), formats=frozenset()))
+    with anychip.open("toy") as toy, anychip.open("cpu") as cpu:
+        ours, expected = (
+            d.preprocess(d.image(photo(64, 48)).resize(99, 70), RECIPE).numpy() for d in (toy, cpu)
+        )
+    assert (ours == expected).all()
+    assert toy.stats.fallbacks == 2
+
+
+def test_a_dropped_device_closes_with_its_last_image(mocker):
+    gc.collect()
+    close = mocker.spy(CpuDriver, "close")
+    image = anychip.open("cpu").image(photo(8, 8))
+    assert close.call_count == 0
+    del image
+    assert close.call_count == 1
+
+
+PREAMBLE = """
+import os, signal, threading, numpy, anychip
+from anychip.testing import networks
+device, frame = anychip.open("cpu,threads=2"), numpy.zeros((300, 300, 3), "u1")
+models = [device.load(networks.classifier(), preprocess=anychip.Preprocess(64, 64)) for _ in "abc"]
+"""
+ENDINGS = {
+    "ctrl-c-at-any-moment": """
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for moment in range(300):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.0002 + moment * 1e-6)
+        while True:
+            device.image(frame).crop(0, 0, 4, 4)
+    except KeyboardInterrupt:
+        pass
+device.close()
+print("done")
+""",
+    "closed-by-a-signal-handler": """
+signal.signal(signal.SIGALRM, lambda *_: device.close())
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+try:
+    while True:
+        models[0](frame)
+except anychip.ClosedError:
+    print("done")
+""",
+    "after-the-main-thread": """
+def serve():
+    threading.main_thread().join()
+    assert len(list(models[0].map([frame] * 20))) == 20
+    print("done")
+threading.Thread(target=serve).start()
+""",
+    "in-a-forked-child": """
+[model(frame) for model in models]
+if not os.fork():
+    device.close()
+    os._exit(0)
+os.wait()
+print("done")
+""",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_awkward_endings_do_not_hang(ending):
+    done = python("-c", PREAMBLE + ENDINGS[ending])
+    assert done.stdout == "done\n", done.stderr

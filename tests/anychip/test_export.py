@@ -12,6 +12,11 @@ class TwoWays(nn.Module):
         return left + right, (left * right).sum(1)
 
 
+class Keyed(nn.Module):
+    def forward(self, a, b):
+        return {"logits": a * b, "aux": a + b}
+
+
 class FixedBatch(nn.Module):
     def forward(self, x):
         return x.view(1, 6) * 2
@@ -53,5 +58,22 @@ def test_mistakes():
         anychip.compile(TwoWays())
     with pytest.raises(anychip.ModelError, match="cannot export Branching"):
         anychip.compile(Branching(), example=torch.ones(1, 3))
-    with pytest.raises(anychip.ModelError, match="cannot export Linear"):
+    with pytest.raises(
+        anychip.ModelError, match=r"Linear does not run on the example.*shape and dtype"
+    ):
         anychip.compile(nn.Linear(4, 2), example=torch.ones(1, 3))
+
+
+def test_inputs_and_outputs_by_name(device):
+    model = device.load(Keyed(), example={"b": torch.ones(1, 1), "a": torch.ones(1, 1)})
+    outputs = model(a=[[2], [3]], b=[[4], [5]])
+    assert {name: array.tolist() for name, array in outputs.items()} == {
+        "logits": [[8], [15]],
+        "aux": [[6], [8]],
+    }
+
+
+def test_a_checkpoint_is_named_and_not_opened(tmp_path):
+    torch.save({}, tmp_path / "w.pt")
+    with pytest.raises(anychip.BundleError, match="torch checkpoint"):
+        anychip.compile(tmp_path / "w.pt")

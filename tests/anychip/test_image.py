@@ -68,7 +68,7 @@ def test_nv12_carries_its_strides_apart_from_its_size(device):
     ("call", "message"),
     [
         (lambda d, _: d.image(PIXELS / 255), "uint8"),
-        (lambda d, _: d.image(PIXELS.transpose(2, 0, 1)), "Transpose"),
+        (lambda d, _: d.image(PIXELS.transpose(2, 0, 1)), "channels last"),
         (lambda d, _: d.image(PIXELS[:0]), "at least 1"),
         (lambda d, _: d.image(PIXELS, "rbg"), "Did you mean 'rgb'"),
         (lambda d, _: d.image(PIXELS, matrix="bt709"), "describe nv12"),

@@ -1,15 +1,20 @@
+import gc
 import io
 import itertools
 import threading
+import weakref
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import anychip
 from anychip.testing import networks
 from anychip.testing.pictures import encode
 from anychip_cpu import CpuDriver
+from anychip_cpu.memory import Pool
 from anychip_cpu.session import Session
+from tests.helpers import noise
 
 RAW = anychip.Preprocess(4, 4, scale=1)
 DOUBLE = "(float[{0}] x) => (float[{0}] y) {{ y = Add(x, x) }}"
@@ -198,7 +203,40 @@ def test_a_closed_device_ends_a_map_that_yields_errors(device, level):
         next(results)
 
 
-@pytest.mark.parametrize("arguments", [("cat.jpg",), ([], "skip")])
+@pytest.mark.parametrize("arguments", [("cat.jpg",), (flat(1),), (io.BytesIO(),), ([], "skip")])
 def test_a_wrong_map_fails_at_once(level, arguments):
     with pytest.raises(anychip.ArgumentError):
         level.map(*arguments)
+
+
+def test_a_batch_must_have_the_models_recipe(device, level):
+    batch = device.preprocess([flat(1), flat(2)], RAW)
+    (outputs,) = level.map([batch])
+    assert (outputs[0].tolist(), outputs.geometry) == ([1, 2], batch.geometry)
+    with pytest.raises(anychip.InputError, match="another recipe"):
+        level(device.preprocess(flat(1), anychip.Preprocess(4, 4)))
+
+
+def test_open_axes_with_no_shared_name_are_batched_where_that_is_proved(load):
+    assert load("(float[?, 2] x) => (float[unk, 2] y) { y = Relu(x) }").signature.batch == "batch"
+    assert load("(float[?, ?] x) => (float[?, ?] y) { y = Transpose(x) }").signature.batch is None
+
+
+def test_a_kept_error_holds_no_pictures(level, mocker):
+    whole, empty, made = encode(noise(400, 400, 3), "jpeg"), Pool.empty, []
+
+    def watched(*arguments):
+        array = empty(*arguments)
+        made.append(weakref.ref(array if array.base is None else array.base))
+        return array
+
+    mocker.patch.object(Pool, "empty", watched)
+    sources = [whole[:50_000], Image.open(io.BytesIO(whole[:50_000])), whole] * 4
+    gc.disable()
+    try:
+        errors = [outputs.error for outputs in level.map(sources, on_error="yield")]
+        alive = [array() is not None for array in made]
+    finally:
+        gc.enable()
+    assert list(map(type, errors)) == [anychip.ImageError, anychip.ImageError, type(None)] * 4
+    assert set(alive) == {False}

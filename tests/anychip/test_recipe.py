@@ -84,6 +84,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
         (YAML + "filter: bicubik", "Did you mean 'bicubic'"),
         (YAML.replace("width", "widht"), "Did you mean 'width'"),
         ("width: 5", "no height"),
+        (YAML + "image_mean: 0.5", "Unknown recipe key 'image_mean'"),
         (YAML + "width: 5", "'width' is given twice"),
         (YAML + "Width: 5", "given twice"),
         (YAML.replace("0.25", "0,25"), "decimals with a point"),
@@ -114,3 +115,8 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):
 def test_a_misspelt_keyword():
     with pytest.raises(anychip.RecipeError, match="Did you mean 'antialias'"):
         Preprocess(width=8, height=8, antialiased=True)
+
+
+def test_a_missing_side():
+    with pytest.raises(anychip.RecipeError, match="no height"):
+        Preprocess(width=8)

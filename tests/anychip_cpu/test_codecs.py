@@ -45,9 +45,11 @@ def test_harmless_flaws_are_forgiven(device):
         np.testing.assert_array_equal(device.decode(flawed).numpy(), oracles.decode(JPEG))
 
 
-def test_a_cut_jpeg_with_an_end_marker_is_not_painted_grey(device):
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_cut_jpeg_with_an_end_marker_is_not_painted_grey(device, mode):
+    jpeg = encode(Image.fromarray(photo(200, 150)).convert(mode), "jpeg")
     with pytest.raises(anychip.ImageError, match="truncated or damaged"):
-        device.decode(JPEG[: len(JPEG) // 2] + b"\xff\xd9")
+        device.decode(jpeg[: len(jpeg) // 2] + b"\xff\xd9")
 
 
 def test_a_cut_jpeg_is_refused_whatever_pillow_is_told(device, mocker):

@@ -24,12 +24,13 @@ def test_a_block_is_used_again_only_after_its_last_view_is_gone():
 def test_spare_blocks_are_bounded_in_number_and_bytes(mocker):
     def kept(pool):
         arrays = [pool.empty(SHAPE) for _ in range(5)]
-        blocks = [weakref.ref(array.base.base.obj) for array in arrays]
+        blocks = [weakref.ref(array.base.base.obj.base) for array in arrays]
         del arrays
+        pool.empty((256, 512))
         return sum(block() is not None for block in blocks)
 
-    assert kept(memory.Pool(3)) == 3
-    mocker.patch.object(memory, "_SPARE_BYTES", 512 * 512)
+    assert kept(memory.Pool(3)) == 2  # and the smaller one
+    mocker.patch.object(memory, "_SPARE_BYTES", 2 * 512 * 512)
     assert kept(memory.Pool(3)) == 1
 
 

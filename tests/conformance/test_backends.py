@@ -62,3 +62,10 @@ def test_a_missing_chip_fails_the_suite(suite):
     done, outcomes = suite("toy,plugged=no", "-k", "test_crop")
     assert done.returncode == 1
     assert not outcomes["passed"] | outcomes["skipped"]
+
+
+def test_an_uncounted_fallback_fails_the_suite(suite):
+    _, outcomes = suite("toy,fault=uncounted", "-k", "counted")
+    assert outcomes["failure"] == {
+        "test_a_file_that_the_host_decodes_is_counted_in_a_batch_too[True]"
+    }

@@ -21,6 +21,11 @@ LIMITS = hal.Capabilities(
 )
 
 
+def require_baseline(picture):
+    if isinstance(picture, hal.Encoded) and picture.progressive:
+        raise hal.Unsupported("the chip decodes only baseline JPEG")
+
+
 class ToySurface:
     def __init__(self, pixels):
         self.hidden = pixels
@@ -48,8 +53,7 @@ class ToyDriver(hal.Driver):
         return surface.hidden
 
     def decode(self, encoded):
-        if encoded.progressive:
-            raise hal.Unsupported("the chip decodes only baseline JPEG")
+        require_baseline(encoded)
         return ToySurface(self._inside(self._cpu.decode(encoded)))
 
     def place(self, surface, placement, resampling, fill):
@@ -66,6 +70,10 @@ class ToyDriver(hal.Driver):
 
     def encode(self, surface, codec, quality):
         return self._cpu.encode(surface.hidden, codec, quality)
+
+    def check(self, job, recipe):
+        if self._fault != "uncounted":
+            require_baseline(job.picture)
 
     def preprocess(self, jobs, recipe):
         opened = [hal.Job(self._opened(job.picture), job.placement) for job in jobs]

@@ -1,5 +1,7 @@
 """The `anychip` command. Its subcommands register in the entry-point group `anychip.commands`."""
 
+import io
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -9,7 +11,7 @@ from anychip._version import VERSION
 from anychip.cli._shared import report
 from anychip.errors import ArgumentError, Error
 
-_FAILED, _WRONG_CALL = 1, 2
+_FAILED, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
 
 
 class _Commands(click.Group):
@@ -26,9 +28,18 @@ class _Commands(click.Group):
         except Error as error:
             report(error)
             ctx.exit(_WRONG_CALL if isinstance(error, ArgumentError) else _FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `anychip run ... | head` wants
+        except OSError as error:  # such as a full disk under standard output
+            report(error)
+            ctx.exit(_FAILED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="anychip")
 def main() -> None:
     """Prepare images, and compile and run models, on the chip that ANYCHIP_BACKEND names."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,6 +12,7 @@ from anychip.errors import Error, FileError
 from anychip.model import Model
 from anychip.outputs import Outputs
 
+_UNNAMED = "arr_0"  # as numpy.savez calls it
 _ARRAY_SUFFIXES = (".npy", ".npz")
 # Formats that cannot be decoded are listed too, so that a photo is reported and not passed over.
 _IMAGE_SUFFIXES = (
@@ -60,8 +61,14 @@ def _under(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise FileError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(parent))  # A link may lead back up.
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name[0] != "." and os.path.realpath(os.path.join(parent, name)) not in seen
+        ]
         for name in sorted(files):
             # macOS leaves a hidden ._photo.jpg beside each photo.
             if name.lower().endswith(_IMAGE_SUFFIXES + _ARRAY_SUFFIXES) and name[0] != ".":
@@ -76,11 +83,11 @@ def _read(path: str, model: Model) -> Any:
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            arrays = {_UNNAMED: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         cause = "it is no array of numbers" if "pickle" in str(error) else error
         raise FileError(f"Cannot read {path}: {cause}. Save it with numpy.save.") from error
-    if len(arrays) != 1 or (len(model.signature.inputs) > 1 and "" not in arrays):
+    if arrays.keys() != {_UNNAMED}:
         return arrays
     (array,) = arrays.values()
     return array[0] if model.recipe and array.ndim == 4 and len(array) == 1 else array

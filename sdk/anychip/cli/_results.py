@@ -1,5 +1,6 @@
 """How `anychip run` reports a model's outputs."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip.cli._shared import printable
-from anychip.errors import ArgumentError, ModelError
+from anychip.errors import ArgumentError
 from anychip.outputs import Outputs
 
+Array = NDArray[np.float64]
 Record = dict[str, Any]
 
 
@@ -19,7 +21,10 @@ def record(path: str, outputs: Outputs, labels: Sequence[str] | None, top: int) 
         return {"source": path, "error": str(outputs.error)}
     result: Record = {"source": path}
     if labels:
-        rows = [_top_classes(row, labels, top) for row in _class_scores(outputs, len(labels))]
+        scores, labels = _class_scores(outputs, labels)
+        if not np.isfinite(scores).all():
+            return {"source": path, "error": "The scores are NaN or infinite. Check the input."}
+        rows = [_top_classes(row, labels, top) for row in _probabilities(scores)]
         result |= {"top": rows[0]} if len(rows) == 1 else {"rows": [{"top": row} for row in rows]}
     result["outputs"] = {
         name: {"shape": list(array.shape), "dtype": array.dtype.name}
@@ -57,19 +62,23 @@ def _summary(array: NDArray[Any]) -> str:
     return f"{text} from {array.min():.4g} to {array.max():.4g}, largest at {where}"
 
 
-def _class_scores(outputs: Outputs, classes: int) -> NDArray[np.float64]:
-    """Rows of probabilities, from the first output that has one score for each label."""
-    for array in outputs:
+def _probabilities(scores: Array) -> Array:
+    if scores.min() >= 0 and scores.max() <= 1.001:  # The model has its own softmax or sigmoid.
+        return scores
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probabilities: Array = weights / weights.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+def _class_scores(outputs: Outputs, labels: Sequence[str]) -> tuple[Array, Sequence[str]]:
+    """The rows of the first output that has one score for each label, and those labels."""
+    # A file that is numbered from 1 leaves class 0 with no name. The model may not have it.
+    from_one = labels[0] == "0" and not all(map(str.isdecimal, labels))
+    for names, array in itertools.product([labels, labels[1:]][: 1 + from_one], outputs):
         per_row = array.shape[1:] or array.shape
-        if array.dtype.kind in "fiu" and classes in per_row and np.prod(per_row) == classes:
-            scores = array.reshape(-1, classes).astype(np.float64)
-            if not np.isfinite(scores).all():
-                raise ModelError("The model gave NaN or infinite scores. Check it and its recipe.")
-            if scores.min() >= 0 and scores.max() <= 1:  # The model has its own softmax or sigmoid.
-                return scores
-            weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-            probabilities: NDArray[np.float64] = weights / weights.sum(axis=1, keepdims=True)
-            return probabilities
+        if array.dtype.kind in "fiu" and len(names) in per_row and np.prod(per_row) == len(names):
+            return array.reshape(-1, len(names)).astype(np.float64), names
+    classes = len(labels)
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
     raise ArgumentError(
         f"There are {classes} labels, but no output has {classes} scores for an input: {shapes}. "
@@ -77,6 +86,6 @@ def _class_scores(outputs: Outputs, classes: int) -> NDArray[np.float64]:
     )
 
 
-def _top_classes(scores: NDArray[np.float64], labels: Sequence[str], top: int) -> list[Record]:
+def _top_classes(scores: Array, labels: Sequence[str], top: int) -> list[Record]:
     best = np.argsort(-scores, kind="stable")[:top]
     return [{"index": int(i), "label": labels[i], "score": float(scores[i])} for i in best]

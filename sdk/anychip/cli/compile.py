@@ -1,9 +1,11 @@
+import os
 from typing import Any
 
 import click
 import yaml
 
 import anychip
+from anychip.bundle import is_bundle
 from anychip.cli._shared import backend_option, console, preprocess_option, printable
 
 
@@ -19,7 +21,7 @@ def _options(
             raise click.BadParameter(f"{key} is not a compile option; see --help")
         try:
             options[key] = yaml.safe_load(value)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError):
             options[key] = value
     return options
 
@@ -42,6 +44,8 @@ def command(
     model: str, output: str, backend: str | None, preprocess: str | None, options: dict[str, Any]
 ) -> None:
     """Compile an ONNX file, or retarget a bundle."""
+    if os.path.realpath(model) == os.path.realpath(output) and not is_bundle(model):
+        raise click.UsageError(f"That would replace {model}. Give the bundle another name.")
     with console(stderr=True).status("Compiling"):
         bundle = anychip.compile(model, backend=backend, preprocess=preprocess, **options)
         bundle.save(output)

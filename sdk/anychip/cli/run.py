@@ -40,10 +40,11 @@ def command(
     def records(loaded: anychip.Model) -> Iterator[_results.Record]:
         nonlocal failures
         for path, outputs in _inputs.run_files(loaded, paths, batch_size):
-            if outputs.error:
+            record = _results.record(path, outputs, names, top)
+            if error := record.get("error"):
                 failures += 1
-                report(outputs.error if path in str(outputs.error) else f"{path}: {outputs.error}")
-            yield _results.record(path, outputs, names, top)
+                report(error if path in error else f"{path}: {error}")
+            yield record
 
     with anychip.open(backend) as device:
         loaded = device.load(model, preprocess=preprocess)

@@ -23,4 +23,4 @@ def to_onnx(model: object, example: object, recipe: Preprocess | None) -> onnx.M
         example = np.zeros((1, *recipe.shape), recipe.dtype)
     from anychip.export.from_torch import export
 
-    return export(model, example if isinstance(example, tuple) else (example,))
+    return export(model, example)

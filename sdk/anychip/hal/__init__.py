@@ -7,20 +7,20 @@ translates to its vendor's calls, and declares its limits as data.
 from anychip._checks import choice
 from anychip.bundle import Bundle
 from anychip.colour import Format, Rgb, Yuv, in_channels
-from anychip.encoded import PILLOW_ERRORS, Codec, Encoded
+from anychip.encoded import Codec, Encoded
 from anychip.geometry import Placement, Size
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.hal.backend import Artifact, Backend
 from anychip.hal.capabilities import Capabilities, Operation, Resampling, Unsupported
 from anychip.hal.driver import Driver, Executable, Job, Surface, Tensor
-from anychip.manifest import Target
+from anychip.manifest import Manifest, Target
 from anychip.pixels import Pixels
-from anychip.recipe import Preprocess
+from anychip.recipe import Filter, Preprocess
+from anychip.signature import Signature, TensorSpec
 from anychip.spec import DeviceSpec
 
 __all__ = [
     "MODEL_FILE",
-    "PILLOW_ERRORS",
     "WEIGHTS_FILE",
     "Artifact",
     "Backend",
@@ -31,19 +31,23 @@ __all__ = [
     "Driver",
     "Encoded",
     "Executable",
+    "Filter",
     "Format",
     "Graph",
     "Job",
+    "Manifest",
     "Operation",
     "Pixels",
     "Placement",
     "Preprocess",
     "Resampling",
     "Rgb",
+    "Signature",
     "Size",
     "Surface",
     "Target",
     "Tensor",
+    "TensorSpec",
     "Unsupported",
     "Yuv",
     "choice",

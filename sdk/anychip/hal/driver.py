@@ -1,7 +1,7 @@
 """The half of a backend that works an open chip.
 
 Any thread may call any method, several at once. The SDK calls `close` once, when no other call is
-running, and nothing after it.
+running, and nothing after it. A host array that a driver gives out must outlive `close`.
 """
 
 from abc import ABC, abstractmethod
@@ -108,6 +108,12 @@ class Driver(ABC, Generic[S]):
 
     def encode(self, surface: S, codec: Codec, quality: int) -> bytes:
         raise Unsupported("the chip has no encoder")
+
+    def check(self, job: Job[S], recipe: Preprocess) -> None:
+        """Raise Unsupported if this one picture is past a finer rule than `capabilities` has.
+
+        The host then decodes and places it, and it comes to `preprocess` at the recipe's size.
+        """
 
     def preprocess(self, jobs: Sequence[Job[S]], recipe: Preprocess) -> Tensor:
         """The batch that `recipe` describes. It shares no memory with the pictures."""

@@ -49,6 +49,17 @@ def test_a_step_past_the_limits_is_counted_or_refused(
         strict_device.image(photo(640, 480)).resize(320, 240, filter="bicubic", antialias=True)
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_file_that_the_host_decodes_is_counted_in_a_batch_too(
+    device: Device, progressive: bool
+) -> None:
+    jpeg = encode(photo(640, 480), "jpeg", progressive=progressive)
+    device.decode(jpeg)
+    alone = device.stats.fallbacks
+    device.preprocess([jpeg], RECIPE)
+    assert device.stats.fallbacks >= 2 * alone
+
+
 def test_closing_frees_images_and_batches(device: Device) -> None:
     image, batch = device.decode(JPEG), device.preprocess([JPEG], RECIPE)
     image.resize(64, 64)
