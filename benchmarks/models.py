@@ -33,6 +33,7 @@ print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) *
 
 def cases() -> Iterator[Case]:
     yield "ResNet-18 on arrays", _resnet
+    yield "ResNet-18, mapping 32 1080p JPEGs on every core", _map
     yield "A call of a one-node model", _call
     yield "import anychip", _import
     if sys.platform == "linux":
@@ -56,12 +57,27 @@ def _against_bare_session(
         return race(name, lambda: model(array)[0], [peer], seconds, calls)
 
 
-def _resnet(name: str, seconds: float) -> list[Result]:
+@functools.cache
+def _pretrained() -> anychip.Bundle:
     from examples.resnet18 import pretrained
 
+    return anychip.compile(pretrained(), backend="cpu", example=np.zeros((1, 3, 224, 224), "f4"))
+
+
+def _resnet(name: str, seconds: float) -> list[Result]:
     array = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)
-    bundle = anychip.compile(pretrained(), backend="cpu", example=array)
-    return _against_bare_session(name, bundle, array, Target("ratio", 1.02), 5 * seconds, 1)
+    return _against_bare_session(name, _pretrained(), array, Target("ratio", 1.02), 5 * seconds, 1)
+
+
+def _map(name: str, seconds: float) -> list[Result]:
+    jpegs = [photos.jpeg(photos.pixels(1920, 1080))] * 32
+    with anychip.open("cpu") as device:
+        model = device.load(_pretrained(), preprocess=CROP)
+        agree = functools.partial(np.testing.assert_allclose, atol=1e-3)
+        loop = Peer(
+            "ours, one call each", lambda: [model(j)[0] for j in jpegs], Target("speedup"), agree
+        )
+        return race(name, lambda: [outputs[0] for outputs in model.map(jpegs)], [loop], seconds)
 
 
 def _call(name: str, seconds: float) -> list[Result]:
