@@ -157,17 +157,20 @@ AVX2 inline V side_by_side(V even, V odd, int shift) {
 }
 
 // Each half of sums[k] belongs to one output pixel, k or k + 4, and holds its three channels.
-template <int fixed_pairs>
-AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
-  const int pairs = fixed_pairs ? fixed_pairs : taps.pairs, shift = taps.shift;
+template <typename Sample, int fixed_pairs>
+AVX2 void filter_pixels(const Sample* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
+  constexpr bool bytes = sizeof(Sample) == 1;
+  const int pairs = fixed_pairs ? fixed_pairs : taps.pairs,
+            shift = taps.shift - (bytes ? wide_bits : 0);
   const V half = _mm256_set1_epi32(1 << (shift - 1));
   const V by_channel =
-      both_halves(_mm_setr_epi8(0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11, -1, -1, -1, -1));
+      both_halves(bytes ? _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1)
+                        : _mm_setr_epi8(0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11, -1, -1, -1, -1));
   const int16_t* weights = taps.weights.data();
   const int32_t* at = taps.offsets.data();
   for (int blocks = taps.blocks; blocks > 0; --blocks, at += 8, out += 8) {
     V sums[4] = {half, half, half, half};
-    const Wide* in = row;
+    const Sample* in = row;
     for (int pair = 0; pair < pairs; ++pair, in += 6, weights += 16) {
       const V all = load(weights);
       const V own[4] = {_mm256_shuffle_epi32(all, 0x00), _mm256_shuffle_epi32(all, 0x55),
@@ -187,9 +190,11 @@ AVX2 void filter_pixels(const Wide* row, const ColumnTaps& taps, Wide* out, ptrd
   }
 }
 
-void filter_colour(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
-  constexpr decltype(&filter_pixels<0>) by_pairs[] = {
-      filter_pixels<0>, filter_pixels<1>, filter_pixels<2>, filter_pixels<3>, filter_pixels<4>};
+template <typename S>
+void filter_colour(const S* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane) {
+  constexpr decltype(&filter_pixels<S, 0>) by_pairs[] = {filter_pixels<S, 0>, filter_pixels<S, 1>,
+                                                         filter_pixels<S, 2>, filter_pixels<S, 3>,
+                                                         filter_pixels<S, 4>};
   by_pairs[taps.pairs <= 4 ? taps.pairs : 0](row, taps, out, plane);
 }
 
@@ -352,7 +357,8 @@ const Kernels avx2 = {
     blend_bytes,
     blend_wide,
     filter_gray,
-    filter_colour,
+    filter_colour<Wide>,
+    filter_colour<uint8_t>,
     narrow,
     interleave,
     from_nv12,

@@ -47,6 +47,8 @@ struct Kernels {
   // Horizontal passes. The second takes packed pixels and writes three planes.
   void (*filter_gray)(const Wide* row, const ColumnTaps& taps, Wide* out);
   void (*filter_colour)(const Wide* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane);
+  // filter_colour straight from bytes. Null where widening them first is as fast.
+  void (*filter_bytes)(const uint8_t* row, const ColumnTaps& taps, Wide* out, ptrdiff_t plane);
   void (*narrow)(const Wide* row, int n, uint8_t* out);
   void (*interleave)(const uint8_t* const planes[3], int pixels, uint8_t* out);
   void (*from_nv12)(const uint8_t* luma, const uint8_t* chroma, const YuvMatrix& matrix,

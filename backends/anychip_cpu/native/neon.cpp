@@ -181,6 +181,7 @@ const Kernels neon = {
     blend<Wide, &Kernels::blend_wide>,
     filter_gray,
     filter_colour,
+    nullptr,
     narrow,
     interleave,
     from_nv12,

@@ -112,6 +112,7 @@ const Kernels portable = {
     blend<Wide>,
     filter_gray,
     filter<3>,
+    nullptr,
     narrow,
     interleave,
     from_nv12,

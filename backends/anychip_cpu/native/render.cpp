@@ -1,6 +1,7 @@
 #include "render.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "canvas_rows.h"
 #include "source_rows.h"
@@ -58,7 +59,9 @@ class Resampler {
   void make_row(int y) {
     const Taps::Run& run = down_.runs[y];
     const RowTaps taps{&down_.weights[run.weights], run.length, down_.shift};
-    if (vertical_first_) {
+    if (vertical_first_ && run.length == 1) {
+      filter_source_row(run.start, finished_.data());
+    } else if (vertical_first_) {
       for (int t = 0; t < run.length; ++t) byte_rows_[t] = source_.row(run.start + t);
       kernels_.blend_bytes(byte_rows_.data(), taps, source_values_, unfiltered_.data());
       clip(unfiltered_.data(), source_values_);
@@ -81,14 +84,24 @@ class Resampler {
     const size_t slot = y % held_.size();
     Wide* row = &filtered_[slot * whole_lines(values_)];
     if (held_[slot] != y) {
-      static constexpr int16_t one = 1 << 14;
-      const uint8_t* bytes = source_.row(y);
-      kernels_.blend_bytes(&bytes, {&one, 1, 14}, source_values_, unfiltered_.data());
-      filter_into(row);
+      filter_source_row(y, row);
       clip(row, values_);
       held_[slot] = y;
     }
     return row;
+  }
+
+  void filter_source_row(int y, Wide* out) {
+    const uint8_t* bytes = source_.row(y);
+    if (kernels_.filter_bytes && source_.channels() == 3) {
+      // The filter reads past the end of a row, which only a scratch row allows.
+      auto* copy = reinterpret_cast<uint8_t*>(unfiltered_.data());
+      std::memcpy(copy, bytes, source_values_);
+      return kernels_.filter_bytes(copy, columns_, out, plane_);
+    }
+    static constexpr int16_t one = 1 << 14;
+    kernels_.blend_bytes(&bytes, {&one, 1, 14}, source_values_, unfiltered_.data());
+    filter_into(out);
   }
 
   void filter_into(Wide* out) {
