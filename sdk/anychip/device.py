@@ -18,6 +18,8 @@ from anychip.sources import admit, listed
 from anychip.spec import DeviceSpec
 from anychip.stats import Stats
 
+_CAMERA = Yuv()
+
 
 def open(spec: str | DeviceSpec | None = None) -> Device:
     """Open the device NAME[:INDEX][,key=value...]; by default ANYCHIP_BACKEND, or else `cpu`."""
@@ -90,7 +92,7 @@ class Device:
         with self._runtime.lifetime:
             stored = pixel_format(format)
             if stored == "nv12":
-                yuv = Yuv(matrix or "bt601", range or "limited")
+                yuv = Yuv(matrix or "bt601", range or "limited") if matrix or range else _CAMERA
                 pixels = Pixels.from_nv12(array, size, strides, yuv)
             elif any(value is not None for value in (size, strides, matrix, range)):
                 raise ArgumentError(

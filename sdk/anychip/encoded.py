@@ -85,15 +85,15 @@ def _damaged(name: str, codec: Codec, cause: object) -> ImageError:
 
 
 def _content(source: EncodedSource) -> tuple[str, bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        return f"The data ({len(data):,} bytes)", data
     if isinstance(source, str | os.PathLike):
         name = path_text(source)
         with reading(source, limits.IMAGE_FILE_BYTES) as file:
             # A video among the photos is refused without reading it all.
             _codec(name, file.peek(_SIGNATURE_BYTES))  # type: ignore[attr-defined]
             return name, file.read()
-    if isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-        return f"The data ({len(data):,} bytes)", data
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise ArgumentError(
             f"An image file must be a path, bytes or a file opened with 'rb', not "
@@ -129,6 +129,8 @@ def _codec(name: str, head: bytes) -> Codec:
 
 
 def _orientation(header: Image.Image) -> int:
+    if header.format == "JPEG" and not header.info.keys() & {"exif", "xmp"}:
+        return 1
     try:
         # The base method, because PNG's decodes the whole picture to look for a late tag.
         tag = Image.Image.getexif(header).get(_ORIENTATION_TAG)

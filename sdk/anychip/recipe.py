@@ -88,7 +88,7 @@ def _default_scale(recipe: Preprocess) -> float:
     return 1.0 if recipe.dtype == "uint8" else 1 / 255
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)  # Backends look up their lowered form on every call.
 class Preprocess:
     """How a picture becomes a model's input. docs/preprocess.md describes each key.
 

@@ -79,7 +79,7 @@ def _content(source: Any) -> Encoded | Pixels:
 
 
 def _is_file(source: object) -> bool:
-    return isinstance(source, _PATH + _BYTES) or hasattr(source, "read")
+    return isinstance(source, _BYTES + _PATH) or hasattr(source, "read")
 
 
 def _is_array(source: object) -> bool:
