@@ -1,5 +1,5 @@
-// The AVX2 kernels with wider vertical passes. The others wait on memory or on scattered loads,
-// which wider vectors do not help.
+// The AVX2 kernels with wider vertical passes. Those are the ones that do their arithmetic on long
+// contiguous rows; the others mostly store, or load from scattered places.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
