@@ -94,7 +94,8 @@ def _lines(path: Path) -> list[str]:
 def _from_lines(lines: list[str], is_table: bool) -> list[tuple[int, str]]:
     if table := _under_header(lines):
         return table
-    if len(lines) == 1:  # a row, or a list as Python prints it
+    # One line is a row, or a list as Python prints it, unless it is a lone "0 person".
+    if len(lines) == 1 and not re.match(r"0\W+[^\W\d]", lines[0]):
         cells = next(csv.reader([lines[0].strip("[]")], skipinitialspace=True))
         return list(enumerate(map(_unquoted, cells)))
     for pattern in _NUMBERED:

@@ -40,6 +40,9 @@ def test_the_usual_forms(tmp_path, name, text):
         ("0\n1\n2\n", ["0", "1", "2"]),
         ("20 km/h\n30 km/h\n", ["20 km/h", "30 km/h"]),
         ("1 euro\n2 euro\n5 euro\n", ["1 euro", "2 euro", "5 euro"]),
+        ("0 person", ["person"]),
+        ("0,person", ["person"]),
+        ("0,1,2", ["0", "1", "2"]),
         ("0 person\n2 car\n", ["person", "1", "car"]),
     ],
 )
