@@ -41,6 +41,10 @@ class Yuv:
     def black(self) -> int:
         return 16 if self.range == "limited" else 0
 
+    def overridden(self, matrix: str | None, range: str | None) -> Yuv:
+        """With whichever of the two a caller has named."""
+        return Yuv(matrix or self.matrix, range or self.range) if matrix or range else self
+
     def from_rgb(self) -> NDArray[np.float64]:
         """A 3x4 matrix that takes (R, G, B, 1) to (Y, U, V), in levels of 255."""
         red, blue = _LUMA_SHARES[self.matrix]
@@ -54,6 +58,9 @@ class Yuv:
         """A 3x4 matrix that takes (Y, U, V, 1) to (R, G, B), in levels of 255."""
         square = np.vstack([self.from_rgb(), (0, 0, 0, 1)])
         return np.ascontiguousarray(np.linalg.inv(square)[:3], np.float64)
+
+
+DEFAULT_YUV = Yuv()
 
 
 def pixel_format(name: object) -> Format:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from anychip import compiler
 from anychip.batch import Batch
-from anychip.colour import Yuv, pixel_format
+from anychip.colour import DEFAULT_YUV, pixel_format
 from anychip.encoded import Encoded, EncodedSource
 from anychip.errors import ArgumentError
 from anychip.hal import Capabilities, Pixels
@@ -17,8 +17,6 @@ from anychip.runtime import Runtime
 from anychip.sources import admit, listed
 from anychip.spec import DeviceSpec
 from anychip.stats import Stats
-
-_CAMERA = Yuv()
 
 
 def open(spec: str | DeviceSpec | None = None) -> Device:
@@ -92,7 +90,7 @@ class Device:
         with self._runtime.lifetime:
             stored = pixel_format(format)
             if stored == "nv12":
-                yuv = Yuv(matrix or "bt601", range or "limited") if matrix or range else _CAMERA
+                yuv = DEFAULT_YUV.overridden(matrix, range)
                 pixels = Pixels.from_nv12(array, size, strides, yuv)
             elif any(value is not None for value in (size, strides, matrix, range)):
                 raise ArgumentError(

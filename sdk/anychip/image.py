@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from anychip._checks import brief, choice, flag, integer
 from anychip._files import Path, path_text, replacing
-from anychip.colour import Format, Yuv, fill_colour, pixel_format
+from anychip.colour import DEFAULT_YUV, Format, Yuv, fill_colour, pixel_format
 from anychip.encoded import Codec
 from anychip.errors import ArgumentError
 from anychip.geometry import Geometry, Placement, Size, check_inside, checked_size
@@ -165,8 +165,7 @@ class Image:
     ) -> tuple[Format, Yuv | None]:
         wanted = pixel_format(format)
         if wanted == "nv12":
-            now = self._yuv or Yuv()
-            return wanted, Yuv(matrix or now.matrix, range or now.range)
+            return wanted, (self._yuv or DEFAULT_YUV).overridden(matrix, range)
         if matrix or range:
             raise ArgumentError(f"matrix and range belong to nv12, not {wanted}. Leave them out.")
         return wanted, None

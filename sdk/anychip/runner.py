@@ -105,8 +105,8 @@ class Runner:
                         "device.preprocess(images, model.recipe), or pass the images themselves."
                     )
                 batch = batch or value
-            if isinstance(value, Batch) and value.dtype == spec.dtype:
-                value = value._tensor_for(self.runtime)
+                fits = value.dtype == spec.dtype
+                value = value._tensor_for(self.runtime) if fits else spec.as_array(value)
             else:
                 value = spec.as_array(value)
             spec.check_shape(value.shape)
