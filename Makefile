@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard backends/anychip_cpu/native/*)
+NATIVE := $(wildcard backends/anychip_cpu/native/* simulators/anychip_sim/xilinx/native/*)
 DEMO_ENV := $(if $(filter cuda-sim%,$(ANYCHIP_BACKEND)),.venv-cuda,.venv)
+# FINN's own driver, as a peer and as a program to run. It pins NumPy 1, but works with 2.
+FINN_DRIVER := finn-plus-driver==1.6.1
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-gpu test-neon bench
+.PHONY: install finn demo demo-fpga test test-gpu test-neon bench
 
 install: .venv/installed
 
@@ -13,6 +15,7 @@ install: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps $(FINN_DRIVER)
 	touch $@
 
 # Triton crashes beside TensorFlow, so it gets an environment of its own, which borrows the rest
@@ -24,10 +27,17 @@ install: .venv/installed
 	.venv-cuda/bin/python -m pip install --quiet triton==3.7.1 --editable '.[cuda-sim]'
 	touch $@
 
+# FINN has an environment of its own, inside .venv.
+finn: .venv/installed
+	$(BIN)/anychip finn install
+
+demo-fpga: finn
+	$(BIN)/python -m examples.fpga
+
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/python -m examples.classify
 
-test: .venv/installed .venv-cuda/installed
+test: .venv/installed .venv-cuda/installed finn
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -50,5 +60,5 @@ test-neon: install
 		{ echo 'Needs: apt-get install g++-aarch64-linux-gnu qemu-user'; exit 1; }
 	$(BIN)/pytest tests/anychip_cpu/test_instruction_sets.py -k neon
 
-bench: install
+bench: finn
 	$(BIN)/python -m benchmarks --json build/benchmarks.json $(CASES)

@@ -1,11 +1,23 @@
-"""What setup.cfg cannot say: packages under several roots, and the native extension."""
+"""What setup.cfg cannot say: packages under several roots, and the native extensions."""
 
 from glob import glob
 
 from setuptools import Extension, find_packages, setup
 
 ROOTS = ("sdk", "backends", "simulators")
-NATIVE = "backends/anychip_cpu/native"
+
+
+def native(package: str, folder: str) -> Extension:
+    return Extension(
+        f"{package}._native",
+        sources=sorted(glob(f"{folder}/*.cpp")),
+        depends=sorted(glob(f"{folder}/*.h")),
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        py_limited_api=True,
+        # A fused multiply-add rounds once, so it would make Arm's bits differ from x86's.
+        extra_compile_args=["-std=c++17", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+    )
+
 
 roots = {name: root for root in ROOTS for name in find_packages(root)}
 
@@ -13,14 +25,7 @@ setup(
     packages=list(roots),
     package_dir={name: f"{root}/{name}" for name, root in roots.items() if "." not in name},
     ext_modules=[
-        Extension(
-            "anychip_cpu._native",
-            sources=sorted(glob(f"{NATIVE}/*.cpp")),
-            depends=sorted(glob(f"{NATIVE}/*.h")),
-            define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            py_limited_api=True,
-            # A fused multiply-add rounds once, so it would make Arm's bits differ from x86's.
-            extra_compile_args=["-std=c++17", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
-        )
+        native("anychip_cpu", "backends/anychip_cpu/native"),
+        native("anychip_sim.xilinx", "simulators/anychip_sim/xilinx/native"),
     ],
 )

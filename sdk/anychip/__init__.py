@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from anychip.batch import Batch
     from anychip.bundle import Bundle
     from anychip.compiler import compile
+    from anychip.deployment import deploy
     from anychip.device import Device, open
     from anychip.image import Image
     from anychip.labels import read_labels
     from anychip.model import Model
     from anychip.outputs import Outputs
     from anychip.stats import Stats
+    from anychip.validation import Validation, validate
 
 __version__ = VERSION
 __all__ = [
@@ -56,10 +58,13 @@ __all__ = [
     "RecipeError",
     "Stats",
     "UnavailableError",
+    "Validation",
     "compile",
+    "deploy",
     "nms",
     "open",
     "read_labels",
+    "validate",
 ]
 
 # These bring in Pillow, zipfile and package metadata, so they wait until they are used.
@@ -74,6 +79,9 @@ _ON_FIRST_USE = {
     "Model": "model",
     "Outputs": "outputs",
     "Stats": "stats",
+    "deploy": "deployment",
+    "Validation": "validation",
+    "validate": "validation",
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

@@ -18,9 +18,11 @@ from anychip.graph import Graph, checksums
 from anychip.manifest import FORMAT_VERSION, Manifest, Target
 from anychip.recipe import Preprocess
 from anychip.signature import Signature
+from anychip.tables import Table
 
 MANIFEST_FILE = "manifest.json"
 NOTES_FILE = "notes.txt"
+TABLES_FILE = "tables.json"
 
 # What zipfile, json and the manifest raise for a file that is not as it was written.
 _DAMAGE = (
@@ -56,6 +58,11 @@ class Bundle:
     def notes(self) -> list[str]:
         """What the compiler had to say, such as which step will run on the host."""
         return self.files.get(NOTES_FILE, b"").decode(errors="replace").splitlines()
+
+    @property
+    def tables(self) -> list[Table]:
+        """The compiler's figures, such as each layer's share of an FPGA."""
+        return [Table(**keys) for keys in json.loads(self.files.get(TABLES_FILE, b"[]"))]
 
     def source_graph(self) -> Graph:
         if not self.manifest.source:

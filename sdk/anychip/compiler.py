@@ -6,17 +6,21 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from anychip._checks import brief, flag, known_keys
 from anychip._version import VERSION
-from anychip.bundle import NOTES_FILE, Bundle, is_bundle
-from anychip.errors import ArgumentError
+from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle, is_bundle
+from anychip.errors import ArgumentError, ModelError
 from anychip.graph import Graph, checksums
-from anychip.hal import Backend
+from anychip.hal import Artifact, Backend
 from anychip.manifest import FORMAT_VERSION, Manifest
+from anychip.packages import is_package, read_package
 from anychip.recipe import Preprocess, RecipeSource, as_recipe
 from anychip.registry import find_backend
 from anychip.spec import DeviceSpec
 
+_GRAPH_OPTIONS = frozenset({"input_type", "output_type", "top1"})
 _log = logging.getLogger(__name__)
 
 
@@ -30,12 +34,12 @@ def compile(
 ) -> Bundle:
     """Compile a model for `backend`, or else for ANYCHIP_BACKEND. This needs no device.
 
-    `model` is an ONNX file or message, a bundle to retarget, or a torch module. A module needs
-    an `example` input (a tuple for several) or a recipe to make one from. With `preprocess`, the
-    loaded model is called with images.
+    `model` is an ONNX or QONNX file or message, a bundle to retarget, a vendor's package to
+    import, or a torch or Brevitas module. A module needs an `example` input (a tuple for several)
+    or a recipe to make one from. With `preprocess`, the loaded model is called with images.
 
     Every backend has the options `source=False`, which leaves the source graph out of the bundle,
-    and `cache=False`. The others are the backend's own.
+    `cache=False`, `input_type`, `output_type` and `top1`. The others are the backend's own.
     """
     compiler = find_backend(DeviceSpec.parse(backend))
     defaults = compiler.compile_options
@@ -44,51 +48,115 @@ def compile(
         raise ArgumentError(
             f"{key} belongs in the backend's name: {compiler.spec.name},{key}=VALUE."
         )
-    known_keys(f"{compiler.spec.name} compile option", options, {"source", "cache", *defaults})
+    known = {"source", "cache", *_GRAPH_OPTIONS, *defaults}
+    known_keys(f"{compiler.spec.name} compile option", options, known)
     use_cache = flag("cache", options.pop("cache", True))
     keep_source = flag("source", options.pop("source", True))
     recipe = None if preprocess is None else as_recipe(preprocess)
 
-    if bundle := as_bundle(model):
-        graph, recipe = bundle.source_graph(), recipe or bundle.recipe
-        options = {k: v for k, v in bundle.manifest.options.items() if k in defaults} | options
+    if isinstance(model, str | os.PathLike) and is_package(model):
+        result = _import(compiler, model, recipe, options)
     else:
-        graph = _as_graph(model, example, recipe)
-    if recipe:
-        graph.signature.image_input(recipe)
-    options = {**defaults, **options}
-
-    result = (_build_once if use_cache else _build)(compiler, graph, recipe, options, keep_source)
+        if bundle := as_bundle(model):
+            source, recipe = bundle.source_graph(), recipe or bundle.recipe
+            options = {k: v for k, v in bundle.manifest.options.items() if k in known} | options
+        else:
+            source = _as_graph(model, example, recipe)
+        job = _Job.of(compiler, source, example, recipe, options, keep_source)
+        result = job.build_once() if use_cache else job.build()
     for note in result.notes:
         _log.warning("%s", note)
     return result
 
 
-def _build_once(
+@attrs.frozen
+class _Job:
+    compiler: Backend
+    source: Graph
+    graph: Graph  # with the shared options applied
+    recipe: Preprocess | None
+    shared_options: Mapping[str, Any]
+    own_options: Mapping[str, Any]
+    keep_source: bool
+
+    @classmethod
+    def of(
+        cls,
+        compiler: Backend,
+        source: Graph,
+        example: object,
+        recipe: Preprocess | None,
+        options: Mapping[str, Any],
+        keep_source: bool,
+    ) -> "_Job":
+        from anychip import graph_options
+
+        shared = graph_options.checked(options, source, example, recipe)
+        graph = graph_options.applied(source, shared, compiler.takes_qonnx)
+        if recipe:
+            graph_options.check_recipe(graph, recipe)
+        own = {key: options.get(key, default) for key, default in compiler.compile_options.items()}
+        return cls(
+            compiler, source, graph, recipe, shared, compiler.settle_options(own), keep_source
+        )
+
+    def build_once(self) -> Bundle:
+        from anychip.cache import cached
+
+        target = self.compiler.target()  # first, as its error is the more useful one
+        options = {k: repr(v) for k, v in {**self.own_options, **self.shared_options}.items()}
+        recipe = self.recipe and self.recipe.to_dict()
+        ingredients = [
+            [FORMAT_VERSION, _toolchain(self.compiler), str(target)],
+            [checksums(self.source.files), recipe, options, self.keep_source],
+        ]
+        return cached(ingredients, self.build)
+
+    def build(self) -> Bundle:
+        artifact = self.compiler.compile(self.graph, self.recipe, self.own_options)
+        options = {**self.own_options, **self.shared_options}
+        return _bundle(
+            artifact,
+            self.source.files if self.keep_source else {},
+            target=self.compiler.target(),
+            signature=self.graph.signature,
+            recipe=self.recipe,
+            options=json.loads(json.dumps(options, default=_plain)),
+            toolchain=_toolchain(self.compiler),
+        )
+
+
+def _import(
     compiler: Backend,
-    graph: Graph,
+    path: str | os.PathLike[str],
     recipe: Preprocess | None,
     options: Mapping[str, Any],
-    keep_source: bool,
 ) -> Bundle:
-    from anychip.cache import cached
-
-    target, recipe_keys = compiler.target(), recipe and recipe.to_dict()
-    ingredients = [
-        [FORMAT_VERSION, _toolchain(compiler), str(target)],
-        [
-            checksums(graph.files),
-            recipe_keys,
-            {k: repr(v) for k, v in options.items()},
-            keep_source,
-        ],
-    ]
-    return cached(ingredients, lambda: _build(compiler, graph, recipe, options, keep_source))
+    name = os.fspath(path)
+    imported = compiler.import_package(read_package(path), name)
+    if imported is None:
+        raise ModelError(
+            f"{name} is not a model or a bundle, nor a package that {compiler.spec.name} imports. "
+            "Name the model's file. A FINN package needs --backend xilinx,board=NAME."
+        )
+    if options:
+        raise ArgumentError(f"{name} is built already, so {min(options)} cannot change it.")
+    if recipe:
+        imported.signature.image_input(recipe)
+    return _bundle(
+        imported.artifact,
+        {},
+        target=imported.target,
+        signature=imported.signature,
+        recipe=recipe,
+        options={},
+        toolchain={"anychip": VERSION},
+    )
 
 
 def as_bundle(model: object) -> Bundle | None:
     """`model` as a Bundle, if it is one or names the file of one."""
-    if isinstance(model, str | os.PathLike) and is_bundle(model):
+    if isinstance(model, str | os.PathLike) and not is_package(model) and is_bundle(model):
         return Bundle.load(model)
     return model if isinstance(model, Bundle) else None
 
@@ -121,28 +189,19 @@ def _toolchain(compiler: Backend) -> dict[str, str]:
     return {"anychip": VERSION, **compiler.toolchain()}
 
 
-def _build(
-    compiler: Backend,
-    graph: Graph,
-    recipe: Preprocess | None,
-    options: Mapping[str, Any],
-    keep_source: bool,
-) -> Bundle:
-    artifact = compiler.compile(graph, recipe, options)
-    source = graph.files if keep_source else {}
+def _bundle(artifact: Artifact, source: Mapping[str, bytes], **keys: Any) -> Bundle:
+    """`keys` are the rest of the manifest."""
     # An artifact that is the source graph is stored once. Any other under its name moves aside.
     prefix = "source/" if any(artifact.files.get(n, d) != d for n, d in source.items()) else ""
     files = {**artifact.files, **{prefix + name: data for name, data in source.items()}}
     if artifact.notes:
         files[NOTES_FILE] = "".join(f"{note}\n" for note in artifact.notes).encode()
+    if artifact.tables:
+        files[TABLES_FILE] = json.dumps(list(map(attrs.asdict, artifact.tables))).encode()
     manifest = Manifest(
-        target=compiler.target(),
-        signature=graph.signature,
-        recipe=recipe,
-        options=json.loads(json.dumps(options, default=_plain)),
-        toolchain=_toolchain(compiler),
         artifact=artifact.entry,
         source=tuple(sorted(prefix + name for name in source)),
         checksums=checksums(files),
+        **keys,
     )
     return Bundle(manifest, files)

@@ -8,10 +8,14 @@ IMAGE_SIDE = 1 << 20
 RESIZED_SIDE = 1 << 30  # before a centre crop, which never computes the part that it cuts off
 IMAGE_FILE_BYTES = 2 * GIB
 
+ARRAY_BYTES = 16 * GIB  # of a validation file, unpacked
+
 JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
 YAML_BYTES = 1 * MIB
 
 BUNDLE_BYTES = 16 * GIB
 BUNDLE_ENTRIES = 4096
+
+PACKAGE_BYTES = 2 * GIB  # of a vendor's folder or zip file. A Zynq bitfile has up to 35 MB.
 
 CACHE_BYTES = 8 * GIB  # Past this, the bundles used longest ago are dropped.

@@ -91,7 +91,8 @@ class Manifest:
 
 def _spec_to_dict(spec: TensorSpec) -> dict[str, Any]:
     shape = None if spec.shape is None else list(spec.shape)
-    return {"name": spec.name, "dtype": spec.dtype.name, "shape": shape}
+    keys = {"name": spec.name, "dtype": spec.dtype.name, "shape": shape}
+    return keys | {"values": spec.values} if spec.values else keys
 
 
 def _spec_from_dict(keys: Mapping[str, Any]) -> TensorSpec:
@@ -101,4 +102,5 @@ def _spec_from_dict(keys: Mapping[str, Any]) -> TensorSpec:
         isinstance(name, str) and isinstance(dtype, str) and dtype.isalnum() and dims_are_sound
     ):
         raise ValueError("a tensor has an odd name, dtype or shape")
-    return TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape))
+    values = str(keys["values"]) if "values" in keys else None
+    return TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape), values)

@@ -21,10 +21,13 @@ class TensorSpec:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[Dim, ...] | None  # None where even the rank is open
+    # The whole numbers that a quantised model's float input holds: "bipolar", "uint8"...
+    values: str | None = None
 
     def __str__(self) -> str:
         dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
-        return f"{self.dtype}[{', '.join(map(str, dims))}]"
+        values = f" of {self.values} values" if self.values else ""
+        return f"{self.dtype}[{', '.join(map(str, dims))}]{values}"
 
     def fits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether an array can have this shape. None stands for any length."""
@@ -38,11 +41,13 @@ class TensorSpec:
         return True
 
     def as_array(self, value: Any) -> NDArray[Any]:
-        """`value` as an array of this dtype. Only Python's own numbers and lists are cast."""
+        """`value` as an array of this dtype. Only Python's numbers and `values` are cast."""
         array = value if type(value) is np.ndarray else self._convert(value)
         if array.dtype != self.dtype:
             if self.dtype.kind == "O" and array.dtype.kind == "U":  # ONNX strings
                 return array.astype(object)
+            if self.values and array.dtype.kind in "biuf":
+                return array.astype(self.dtype)
             self.check_dtype(array.dtype)
         return array
 

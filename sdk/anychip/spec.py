@@ -25,13 +25,17 @@ class DeviceSpec:
         return ",".join([head, *(f"{key}={value}" for key, value in self.options.items())])
 
     @classmethod
-    def parse(cls, spec: str | DeviceSpec | None = None) -> DeviceSpec:
-        """None means ANYCHIP_BACKEND, or `cpu` where that is unset or empty."""
+    def parse(
+        cls, spec: str | DeviceSpec | None = None, default: DeviceSpec | None = None
+    ) -> DeviceSpec:
+        """None means ANYCHIP_BACKEND. Where that is unset or empty: `default`, or else `cpu`."""
         if isinstance(spec, DeviceSpec):
             return spec
         origin = "ANYCHIP_BACKEND" if spec is None else "The device"
         if spec is None:
-            spec = os.environ.get("ANYCHIP_BACKEND", "").strip() or "cpu"
+            spec = os.environ.get("ANYCHIP_BACKEND", "").strip()
+            if not spec:
+                return default or cls("cpu")
         head, *pairs = spec.split(",") if isinstance(spec, str) else [""]
         match = _HEAD.fullmatch(head.strip().lower())
         split = [pair.partition("=") for pair in pairs if pair.strip()]

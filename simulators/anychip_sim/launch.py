@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import attrs
 
@@ -23,15 +24,14 @@ class Outcome:
     findings: list[Finding]
 
 
-def launch(
-    command: Sequence[str],
-    modules: Mapping[str, str],
-    tools: Mapping[str, Sequence[str]],
-    environment: Mapping[str, str],
-) -> Outcome:
+class StandIns:
     """`modules` are source texts and `tools` are commands, by the names that they take over."""
-    with tempfile.TemporaryDirectory(prefix="anychip-sim-", ignore_cleanup_errors=True) as folder:
-        root = pathlib.Path(folder)
+
+    def __init__(self, modules: Mapping[str, str], tools: Mapping[str, Sequence[str]]) -> None:
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="anychip-sim-", ignore_cleanup_errors=True
+        )
+        self._root = root = pathlib.Path(self._folder.name)
         for name in ("modules", "bin", "reports"):
             (root / name).mkdir()
         for name, source in modules.items():
@@ -43,16 +43,32 @@ def launch(
             # `python` must be one that has the simulator installed.
             "PATH": [root / "bin", os.path.dirname(sys.executable), os.environ.get("PATH")],
             "PYTHONPATH": [root / "modules", os.environ.get("PYTHONPATH")],
+            _REPORTS: [root / "reports"],
         }
-        joined = {
+        self.environment = {
             key: os.pathsep.join(map(str, filter(None, value))) for key, value in paths.items()
         }
-        status = _wait(
-            command, {**os.environ, **environment, **joined, _REPORTS: f"{root}/reports"}
-        )
-        reports = [json.loads(path.read_bytes()) for path in sorted(root.glob("reports/*.json"))]
-    findings = Findings(Finding(**keys) for report in reports for keys in report)
-    return Outcome(status if status >= 0 else 128 - status, findings.listed())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._folder.cleanup()
+
+    def findings(self) -> list[Finding]:
+        reports = [json.loads(p.read_bytes()) for p in sorted(self._root.glob("reports/*.json"))]
+        return Findings(Finding(**keys) for report in reports for keys in report).listed()
+
+
+def launch(
+    command: Sequence[str],
+    modules: Mapping[str, str],
+    tools: Mapping[str, Sequence[str]],
+    environment: Mapping[str, str],
+) -> Outcome:
+    with StandIns(modules, tools) as stand_ins:
+        status = _wait(command, {**os.environ, **environment, **stand_ins.environment})
+        return Outcome(status if status >= 0 else 128 - status, stand_ins.findings())
 
 
 class Report:

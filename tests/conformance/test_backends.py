@@ -3,10 +3,17 @@
 import pytest
 
 from anychip.registry import backend_names
-from anychip.testing import test_torch
+from anychip.testing import test_device, test_models, test_torch
 from tests.anychip_ascend.helpers import FAMILIES
 
 WITHOUT_TORCH = {name for name in vars(test_torch) if name.startswith("test_")}
+LISTED = "test_a_listed_operation_stays_on_the_chip"
+FLOAT_MODELS = {
+    f"{name}{batch}"
+    for name, test in vars(test_models).items()
+    if name.startswith("test_")
+    for batch in (["[N]", "[1]", "[4]"] if hasattr(test, "pytestmark") else [""])
+} | {"test_closing_frees_models", "test_threads_share_a_device"}
 # With strict=true, a finding of the simulator's fails the test that caused it.
 ASCEND = [
     f"ascend-sim,soc={soc},run_mode={mode},strict=true"
@@ -18,13 +25,14 @@ SKIPS = {
     **{spec: {"test_a_listed_operation_stays_on_the_chip[convert]"} for spec in ASCEND},
     "cpu": {"test_a_step_past_the_limits_is_counted_or_refused"},
     "cpu,threads=1,simd=portable": {"test_a_step_past_the_limits_is_counted_or_refused"},
+    "xilinx-sim,strict=true": FLOAT_MODELS | {f"{LISTED}[{step}]" for step in test_device.STEPS},
     "toy": {"test_a_listed_operation_stays_on_the_chip[paste]"},
     "toy,nv12=yes": {"test_a_listed_operation_stays_on_the_chip[paste]"},
 }
 
 
 def test_every_installed_backend_is_run():
-    elsewhere = {"ascend", "cuda", "cuda-sim"}  # on a chip, or in tests/anychip_cuda
+    elsewhere = {"ascend", "cuda", "cuda-sim", "xilinx"}  # on a chip, or in tests/anychip_cuda
     assert set(backend_names()) - elsewhere <= {spec.partition(",")[0] for spec in SKIPS}
 
 

@@ -1,11 +1,17 @@
 """Options and output that several commands have in common."""
 
 import json
+import logging
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 from rich.console import Console
 from rich.table import Table
+
+from anychip.progress import progress
 
 backend_option = click.option(
     "--backend",
@@ -35,6 +41,24 @@ def console(*, stderr: bool = False) -> Console:
 
 def report(error: object) -> None:
     console(stderr=True).print(f"Error: {printable(error)}", style="red", soft_wrap=True)
+
+
+@contextmanager
+def showing_steps() -> Iterator[None]:
+    """A line for each step that a job reports."""
+
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            print(printable(record.getMessage()), file=sys.stderr)  # above any spinner
+
+    lines, level = Lines(), progress.level
+    progress.addHandler(lines)
+    progress.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        progress.removeHandler(lines)
+        progress.setLevel(level)
 
 
 def print_json(value: object) -> None:

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 import click
 
 import anychip
-from anychip.cli._shared import json_option, print_json, print_table
+from anychip.cli._shared import json_option, print_json, print_table, printable
 
 
 @click.command()
@@ -15,7 +15,7 @@ def command(bundle: str, as_json: bool) -> None:
     manifest = loaded.manifest
     keys = manifest.to_dict()
     if as_json:
-        print_json(keys)
+        print_json(keys | {"tables": tables} if (tables := _as_json(loaded)) else keys)
         return
     print_table(
         [
@@ -31,6 +31,13 @@ def command(bundle: str, as_json: bool) -> None:
             *(("File", f"{name}, {len(data):,} bytes") for name, data in loaded.files.items()),
         ]
     )
+    for table in loaded.tables:
+        click.echo(f"\n{printable(table.title)}")
+        print_table([*map(tuple, table.rows)], *map(printable, table.columns))
+
+
+def _as_json(bundle: anychip.Bundle) -> dict[str, object]:
+    return {t.title: [dict(zip(t.columns, r, strict=False)) for r in t.rows] for t in bundle.tables}
 
 
 def _pairs(values: Mapping[str, object] | None) -> str:

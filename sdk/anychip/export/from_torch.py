@@ -23,7 +23,7 @@ def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
     if importlib.util.find_spec("onnxscript") is None:
         raise ModelError("Exporting a torch module needs onnxscript: pip install onnxscript")
     given = Example.of(example)
-    with _one_at_a_time, _evaluating(module), _quietly():
+    with tracing(module):
         result, doubled = given.run(module), given.run_doubled(module)
         program = _trace(module, given, output_names(result), doubled is not None)
         if doubled is not None and _has_lost_the_batch(program, result, doubled):
@@ -69,6 +69,12 @@ def _has_lost_the_batch(program: Any, result: Any, doubled: Any) -> bool:
         for value, once, twice in outputs
         if once.ndim == twice.ndim > 0
     )
+
+
+@contextmanager
+def tracing(module: torch.nn.Module) -> Iterator[None]:
+    with _one_at_a_time, _evaluating(module), _quietly():
+        yield
 
 
 @contextmanager

@@ -4,32 +4,43 @@ The SDK checks every argument and works out every size before a backend sees it.
 translates to its vendor's calls, and declares its limits as data.
 """
 
-from anychip._checks import choice, first_line, flag, integer
+from anychip._checks import brief, choice, choices_for, first_line, flag, integer
+from anychip._documents import read_document
 from anychip._imports import check_triton_can_load
 from anychip.bundle import Bundle
 from anychip.colour import Format, Rgb, Yuv, in_channels
 from anychip.encoded import TURNS, Codec, Encoded
 from anychip.geometry import Placement, Size
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
-from anychip.hal.backend import Artifact, Backend
+from anychip.hal.backend import Artifact, Backend, Deployment, Imported
 from anychip.hal.capabilities import Capabilities, Operation, Resampling, Unsupported
 from anychip.hal.driver import DeviceTensor, Driver, Executable, Job, LiveModule, Surface, Tensor
 from anychip.jpeg_header import JpegHeader, with_jpeg_size
 from anychip.manifest import Manifest, Target
 from anychip.pixels import Pixels
+from anychip.progress import progress
 from anychip.recipe import Filter, Preprocess
+from anychip.remote import HOST_OPTIONS, Address, Channel, Connection, Releases
+from anychip.remote.address import PASSWORD_VARIABLE
 from anychip.signature import Signature, TensorSpec
 from anychip.spec import DeviceSpec
+from anychip.tables import Table
 
 __all__ = [
+    "HOST_OPTIONS",
     "MODEL_FILE",
+    "PASSWORD_VARIABLE",
     "TURNS",
     "WEIGHTS_FILE",
+    "Address",
     "Artifact",
     "Backend",
     "Bundle",
     "Capabilities",
+    "Channel",
     "Codec",
+    "Connection",
+    "Deployment",
     "DeviceSpec",
     "DeviceTensor",
     "Driver",
@@ -38,6 +49,7 @@ __all__ = [
     "Filter",
     "Format",
     "Graph",
+    "Imported",
     "Job",
     "JpegHeader",
     "LiveModule",
@@ -46,21 +58,27 @@ __all__ = [
     "Pixels",
     "Placement",
     "Preprocess",
+    "Releases",
     "Resampling",
     "Rgb",
     "Signature",
     "Size",
     "Surface",
+    "Table",
     "Target",
     "Tensor",
     "TensorSpec",
     "Unsupported",
     "Yuv",
+    "brief",
     "check_triton_can_load",
     "choice",
+    "choices_for",
     "first_line",
     "flag",
     "in_channels",
     "integer",
+    "progress",
+    "read_document",
     "with_jpeg_size",
 ]

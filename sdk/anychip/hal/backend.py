@@ -6,11 +6,15 @@ from typing import Any, ClassVar
 
 import attrs
 
+from anychip.bundle import Bundle
+from anychip.errors import ArgumentError
 from anychip.graph import Graph
 from anychip.hal.driver import Driver
 from anychip.manifest import Target
 from anychip.recipe import Preprocess
+from anychip.signature import Signature
 from anychip.spec import DeviceSpec
+from anychip.tables import Table
 
 
 @attrs.frozen
@@ -20,6 +24,22 @@ class Artifact:
     files: Mapping[str, bytes]
     entry: str  # the one to load
     notes: Sequence[str] = ()  # a line each, which `compile` logs and the bundle keeps
+    tables: Sequence[Table] = ()
+
+
+@attrs.frozen
+class Imported:
+    """What a vendor's own tools built elsewhere."""
+
+    artifact: Artifact
+    signature: Signature
+    target: Target
+
+
+@attrs.frozen
+class Deployment:
+    folder: str  # on the host
+    notes: Sequence[str] = ()
 
 
 class Backend(ABC):
@@ -28,6 +48,7 @@ class Backend(ABC):
     device_options: ClassVar[frozenset[str]] = frozenset()
     # Names with their defaults, all JSON values. `compile` checks the values that it is given.
     compile_options: ClassVar[Mapping[str, Any]] = {}
+    takes_qonnx: ClassVar[bool] = False  # Otherwise a quantised graph comes as standard ONNX.
 
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec
@@ -40,6 +61,10 @@ class Backend(ABC):
     def toolchain(self) -> Mapping[str, str]:
         """The version of each tool that shapes an artifact. It is part of the cache's key."""
 
+    def settle_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The options as the cache and the bundle keep them: a file's content for its name, say."""
+        return options
+
     @abstractmethod
     def compile(
         self, graph: Graph, recipe: Preprocess | None, options: Mapping[str, Any]
@@ -49,3 +74,15 @@ class Backend(ABC):
     @abstractmethod
     def open(self) -> Driver[Any]:
         """Open the chip, or raise UnavailableError with what is missing."""
+
+    def import_package(self, files: Mapping[str, bytes], name: str) -> Imported | None:
+        """Take over a folder or zip file, or give None if it is not of this backend's kind."""
+        return None
+
+    def deploy(self, bundle: Bundle, name: str) -> Deployment:
+        """Install a bundle under `name` on the machine that the `host` option names."""
+        raise ArgumentError(f"The backend {self.spec.name} cannot deploy. Copy the bundle instead.")
+
+    def modelled_seconds(self) -> float | None:
+        """A simulator's estimate of the chip's time so far, if it has a model of the chip."""
+        return None

@@ -45,3 +45,39 @@ def sum_and_product() -> "onnx.ModelProto":
             product = Mul(a, b)
         }"""
     )
+
+
+QUANTISED_SHAPE = (2, 6, 6)
+_FILTERS = np.random.default_rng(1).uniform(-1, 1, (4, 2, 3, 3)).astype(np.float32)
+_DENSE = np.random.default_rng(2).uniform(-1, 1, (36, 5)).astype(np.float32)
+
+
+def quantised() -> "onnx.ModelProto":
+    """QONNX for one row of int4 values. Every step's result is exact even in float16."""
+    return parse(
+        """(float[1, 2, 6, 6] x) => (float[1, 5] scores)
+        <float zero = {0}, float quarter = {0.25}, float half = {0.5}, float two = {2},
+         float three = {3}, int64[2] flat = {1, 36}> {
+            w = onnx.brevitas.Quant <signed = 1, narrow = 1> (filters, quarter, zero, three)
+            sums = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x, w)
+            shifted = Add(sums, eighth)
+            positive = Relu(shifted)
+            levels = onnx.brevitas.Quant <signed = 0, narrow = 0> (positive, two, zero, three)
+            pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (levels)
+            features = Reshape(pooled, flat)
+            signs = onnx.brevitas.BipolarQuant(dense, half)
+            scores = MatMul(features, signs)
+        }""",
+        filters=_FILTERS,
+        dense=_DENSE,
+        eighth=np.array(0.125, np.float32),  # so that no sum lies between two levels
+    )
+
+
+def quantised_scores(x: Array) -> Array:
+    padded = np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    sums = np.einsum("ncyxij,fcij->nfyx", windows, np.rint(_FILTERS * 4).clip(-3, 3) / 4)
+    levels = 2 * np.rint((sums + 0.125) / 2).clip(0, 7)
+    features = levels.reshape(-1, 4, 3, 2, 3, 2).max((3, 5)).reshape(-1, 36)
+    return np.asarray(features @ np.where(_DENSE < 0, -0.5, 0.5), np.float32)

@@ -1,6 +1,5 @@
 import json
 import signal
-import sys
 
 import click
 
@@ -8,10 +7,9 @@ from anychip_sim.ascend import dropin
 from anychip_sim.ascend.chips import DEFAULT_SOC
 from anychip_sim.ascend.rules import RULES
 from anychip_sim.ascend.simulator import ATC_COMMAND, DEFAULT_MEMORY_MIB, RunMode, Simulator
-from anychip_sim.findings import summary
+from anychip_sim.commands import finish, ignore_option, starting, strict_option
 from anychip_sim.launch import launch
 
-_NOT_FOUND = 127
 _CRASHED = (
     "The command crashed. A bare address, such as array.ctypes.data, may have dangled or been "
     "overrun. The simulator can check those from acl.util.numpy_to_ptr and bytes_to_ptr."
@@ -37,14 +35,8 @@ _CRASHED = (
     help="The memory of each device.",
 )
 @click.option("--devices", type=click.IntRange(1, 64), default=1, metavar="N", help="How many.")
-@click.option("--strict", is_flag=True, help="Exit with status 1 if there is a finding.")
-@click.option(
-    "--ignore",
-    type=click.Choice(sorted(RULES), case_sensitive=False),
-    multiple=True,
-    metavar="RULE",
-    help="Leave out a rule's findings.",
-)
+@strict_option
+@ignore_option(RULES)
 @click.option(
     "--fault",
     "faults",
@@ -74,13 +66,8 @@ def ascend(
         dropin.SETTINGS: json.dumps({**settings, "faults": faults}),
         "ANYCHIP_STAND_IN": "ascend",  # so that bundles made under it are marked as simulated
     }
-    try:
+    with starting(command):
         outcome = launch(command, {"acl": dropin.ACL_SOURCE}, {"atc": ATC_COMMAND}, environment)
-    except OSError as error:
-        click.echo(f"Error: cannot run {command[0]}: {error.strerror}.", err=True)
-        sys.exit(_NOT_FOUND)
-    findings = [finding for finding in outcome.findings if finding.rule not in ignore]
     if outcome.status - 128 in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS):
         click.echo(_CRASHED, err=True)
-    click.echo(summary(f"Simulated {simulator.machine.soc}", findings), err=True)
-    sys.exit(outcome.status or int(strict and bool(findings)))
+    finish(f"Simulated {simulator.machine.soc}", outcome, ignore, strict)

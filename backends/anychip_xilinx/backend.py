@@ -1,0 +1,155 @@
+"""The xilinx backend's options, target and compiler, and how it reaches a board."""
+
+import importlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import attrs
+
+from anychip import ArgumentError, BundleError, DeviceError, UnavailableError
+from anychip.hal import (
+    HOST_OPTIONS,
+    Address,
+    Artifact,
+    Backend,
+    Bundle,
+    Deployment,
+    DeviceSpec,
+    Graph,
+    Imported,
+    Preprocess,
+    Target,
+    progress,
+)
+from anychip_xilinx import finn
+from anychip_xilinx.board import BoardError
+from anychip_xilinx.board.identity import board_name
+from anychip_xilinx.board.model import DEFAULT_TIMEOUT, DESIGN_FILE
+from anychip_xilinx.boards import Board, board_named, find_board
+from anychip_xilinx.driver import BoardDriver, LocalDriver, runnable_files
+from anychip_xilinx.importer import import_package
+from anychip_xilinx.options import DEFAULTS, settled
+from anychip_xilinx.remote import RemoteBoard, RemoteDriver
+
+
+class XilinxBackend(Backend):
+    device_options = HOST_OPTIONS | {"board", "timeout"}
+    compile_options: ClassVar[Mapping[str, Any]] = DEFAULTS
+    takes_qonnx = True
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        super().__init__(spec)
+        if spec.index:
+            raise ArgumentError(f"There is no {spec}: a board has one FPGA. Name another by host.")
+        self._named = board_named(spec.options["board"]) if "board" in spec.options else None
+        self._address = Address.of(spec.options)
+        self.timeout = _seconds(spec.options.get("timeout", str(DEFAULT_TIMEOUT)))
+        self._target: Target | None = None
+
+    def pynq(self) -> Any:
+        try:
+            return importlib.import_module("pynq")
+        except Exception as error:  # Off a board it can fail in any way.
+            raise UnavailableError(
+                f"This machine is no PYNQ board ({error}). Name one with xilinx,host=USER@NAME, "
+                "compile for one with xilinx,board=NAME, or use xilinx-sim."
+            ) from error
+
+    def target(self) -> Target:
+        if self._target is None:
+            if self._address:
+                with RemoteBoard(self._address) as remote:
+                    self._target = self._target_of(remote.facts["board"], remote.facts["stand_ins"])
+            else:
+                self._target = self._local_target(self._named.name if self._named else None)
+        return self._target
+
+    def toolchain(self) -> Mapping[str, str]:
+        versions = dict(finn.versions())
+        if self.target().simulated:
+            versions.pop("vivado", None)
+        return versions
+
+    def settle_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return settled(options)
+
+    def compile(
+        self, graph: Graph, recipe: Preprocess | None, options: Mapping[str, Any]
+    ) -> Artifact:
+        from anychip_xilinx.compiler import compile_graph  # ONNX is slow to import.
+
+        return compile_graph(graph, recipe, options, self._board(), not self.target().simulated)
+
+    def import_package(self, files: Mapping[str, bytes], name: str) -> Imported | None:
+        return import_package(files, name, self._board)
+
+    def open(self) -> BoardDriver:
+        if not self._address:
+            self._target = self._local_target(None)
+            return LocalDriver(self.pynq(), self._board().name, self.timeout)
+        remote = RemoteBoard(self._address)
+        try:
+            self._target = self._target_of(remote.facts["board"], remote.facts["stand_ins"])
+        except BaseException:
+            remote.close()
+            raise
+        return RemoteDriver(remote, self._board().name, self.timeout)
+
+    def deploy(self, bundle: Bundle, name: str) -> Deployment:
+        assert self._address
+        files, wanted = runnable_files(bundle), board_named(bundle.target.options.get("board", ""))
+        with RemoteBoard(self._address) as remote:
+            said = remote.facts["board"]
+            board = wanted if wanted.answers_to(said) else find_board(said)
+            here = _target(board.name if board else said, remote.facts["stand_ins"])
+            if not board and here.simulated == bundle.target.simulated:
+                here = bundle.target  # An image that does not name its board gets the benefit.
+            if here != bundle.target:
+                spec = attrs.evolve(self.spec, options={"host": str(self._address)})
+                raise BundleError(
+                    f"{bundle.name} was compiled for {bundle.target}, and {self._address} is "
+                    f"{here}. Compile it for that board: anychip compile MODEL --backend {spec}"
+                )
+            folder = remote.install(files)
+            progress.info("Checking the copy")
+            remote.ask("check", folder=folder)
+            link = remote.switch(name, folder)
+        design = json.loads(files[DESIGN_FILE])
+        needs = [n for stage in design["before"] + design["after"] for n in stage.get("needs", ())]
+        notes = [f"The runner also needs ONNX Runtime there, for {', '.join(needs)}."] * bool(needs)
+        return Deployment(link, notes + [note for note in bundle.notes if "MISSES" in note])
+
+    def _board(self) -> Board:
+        return board_named(self.target().options["board"])
+
+    def _local_target(self, name: str | None) -> Target:
+        try:
+            name = name or board_name(self.pynq())
+        except BoardError as error:
+            raise UnavailableError(str(error)) from error
+        return self._target_of(name, os.environ.get("ANYCHIP_STAND_IN", ""))
+
+    def _target_of(self, said: str, stand_ins: str) -> Target:
+        """From the name that the board gives itself."""
+        found = find_board(said)
+        if self._named and found and not self._named.answers_to(said):
+            raise DeviceError(f"The board is a {said}, not a {self._named.name}. Correct board=.")
+        if not (board := self._named or found):
+            raise DeviceError(f"The board calls itself {said!r}. Say which it is with board=NAME.")
+        return _target(board.name, stand_ins)
+
+
+def _target(board: str, stand_ins: str) -> Target:
+    return Target("xilinx", {"board": board}, simulated="xilinx" in stand_ins.split(","))
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentError(f"timeout must be a number of seconds, not {text!r}.")

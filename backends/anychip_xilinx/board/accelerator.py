@@ -1,0 +1,213 @@
+"""A FINN design on the FPGA, worked through its DMAs' registers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from .errors import BoardError, Stalled
+from .packing import Packer
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_CONTROL, _ADDRESS_LOW, _ADDRESS_HIGH, _FRAMES = 0x00, 0x10, 0x14, 0x1C
+_START, _DONE, _IDLE = 1, 2, 4
+_BUFFER_BYTES = 1 << 18  # Contiguous memory is scarce, and larger turns gain nothing.
+_SPIN_SECONDS, _NAP_SECONDS = 200e-6, 50e-6
+
+
+class _Stream:
+    """A DMA and its two buffers: the host fills or reads one while the FPGA has the other."""
+
+    def __init__(self, keys: Mapping[str, Any]) -> None:
+        self.dma, self.shape = keys["dma"], tuple(keys["shape"])
+        self.packer = Packer(keys["type"], keys["words"], keys["lanes"])
+        self.buffers: list[Any] = []
+
+
+class Accelerator:
+    """One thread at a time may use it. Several can take turns on one FPGA."""
+
+    def __init__(self, pynq: Any, folder: str, design: Mapping[str, Any], timeout: float) -> None:
+        self._pynq, self._folder, self._design = pynq, folder, design
+        self._inputs = [_Stream(keys) for keys in design["inputs"]]
+        self._outputs = [_Stream(keys) for keys in design["outputs"]]
+        widest = max(stream.packer.frame_bytes for stream in self._inputs + self._outputs)
+        self._turn_frames = max(1, _BUFFER_BYTES // widest)
+        self._timeout = timeout
+        self._weights = dict(_read_weights(folder, design["runtime_weights"]))
+        self._streamed: list[tuple[str, Any, int]] = []  # a DMA, its weights, and passes a frame
+        self._dmas: dict[str, Any] = {}
+        self._overlay: Any = None
+        self._in_flight = False
+        try:
+            with _explained("Cannot program the FPGA"):
+                self._program()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[np.float32]]:
+        """Any number of frames. It packs the next turn and unpacks the last during each."""
+        self._claim()
+        count, step = len(inputs[0]), self._turn_frames
+        results = [np.empty((count, *stream.shape), np.float32) for stream in self._outputs]
+        turns = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        for number in range(len(turns) + 1):
+            running = turns[number - 1] if number else None
+            try:
+                if number < len(turns):
+                    self._fill(number % 2, [array[turns[number]] for array in inputs])
+            finally:
+                if running:
+                    self._finish((number - 1) % 2, running.stop - running.start)
+            if number < len(turns):
+                self._start(number % 2, turns[number].stop - turns[number].start)
+            if running:
+                self._drain((number - 1) % 2, [array[running] for array in results])
+        return results
+
+    def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
+        names = [name for name in self._weights if layer in (name, name.split("_", 2)[2])]
+        if not names:
+            have = ", ".join(name.split("_", 2)[2] for name in self._weights) or "none"
+            raise BoardError(f"{layer} has no runtime weights. The layers with them: {have}.")
+        if len(words) != len(self._weights[names[0]]):
+            raise BoardError(f"{layer} takes {len(self._weights[names[0]])} words of weights.")
+        self._claim()
+        self._weights[names[0]] = np.array(words, np.uint32)
+        self._load_weights()
+
+    def close(self) -> None:
+        if self._in_flight and self._overlay.is_loaded():
+            self._overlay.download()  # Nothing else stops a DMA that could write to freed memory.
+        self._in_flight = False
+        streams = self._inputs + self._outputs
+        buffers = [buffer for stream in streams for buffer in stream.buffers]
+        for buffer in buffers + [weights for _, weights, _ in self._streamed]:
+            buffer.freebuffer()
+        for stream in streams:
+            stream.buffers = []
+        self._streamed = []
+
+    def _claim(self) -> None:
+        """After a stall or Ctrl-C, or once another design has had the FPGA."""
+        if self._in_flight or not self._overlay.is_loaded():
+            with _explained("Cannot program the FPGA"):
+                self._program()
+
+    def _program(self) -> None:
+        design = self._design
+        if self._overlay is None:
+            self._overlay = self._pynq.Overlay(os.path.join(self._folder, design["bitfile"]))
+            self._allocate()
+        else:
+            self._overlay.download()
+        self._in_flight = False
+        # The design's own divisors assume a PLL rate that the boot image need not have set.
+        self._pynq.Clocks.fclk0_mhz = design["fclk0_mhz"]
+        names = [stream.dma for stream in self._inputs + self._outputs]
+        names += [name for name, _, _ in self._streamed]
+        self._dmas = {name: getattr(self._overlay, name) for name in names}
+        if self._weights:
+            self._load_weights()
+
+    def _allocate(self) -> None:
+        with _explained("The board has no contiguous memory left"):
+            for stream in self._inputs + self._outputs:
+                shape = self._turn_frames, stream.packer.frame_bytes
+                for _ in range(2):
+                    stream.buffers.append(self._pynq.allocate(shape, np.uint8, cacheable=True))
+            for keys in self._design["external_weights"]:
+                weights = np.load(os.path.join(self._folder, keys["file"]), allow_pickle=False)
+                buffer = self._pynq.allocate(weights.shape, np.uint8)
+                self._streamed.append((keys["dma"], buffer, keys["passes"]))
+                buffer[:] = weights
+                buffer.flush()
+
+    def _load_weights(self) -> None:
+        for name, words in self._weights.items():
+            mmio = getattr(self._overlay, f"StreamingDataflowPartition_{name.split('_')[0]}").mmio
+            mmio.write(0, words.tobytes())
+            if not np.array_equal(np.copy(mmio.array[: len(words)]), words):
+                raise BoardError(f"The weights of {name} read back wrong. Try a slower clock.")
+        self._start(
+            0, 1
+        )  # The weight streamers have fetched old words ahead. A frame uses them up.
+        self._finish(0, 1)
+
+    def _fill(self, side: int, inputs: Sequence[NDArray[Any]]) -> None:
+        for stream, array in zip(self._inputs, inputs):
+            part = stream.buffers[side][: len(array)]
+            stream.packer.pack(array.reshape(len(array), -1), np.asarray(part))
+            part.flush()
+
+    def _drain(self, side: int, results: Sequence[NDArray[np.float32]]) -> None:
+        for stream, array in zip(self._outputs, results):
+            stream.packer.unpack(np.asarray(stream.buffers[side])[: len(array)], array)
+
+    def _start(self, side: int, frames: int) -> None:
+        self._in_flight = True
+        jobs = [(name, weights, frames * passes) for name, weights, passes in self._streamed]
+        jobs += [(s.dma, s.buffers[side], frames) for s in self._outputs + self._inputs]
+        for name, buffer, count in jobs:
+            dma, address = self._dmas[name], int(buffer.device_address)
+            dma.write(_ADDRESS_LOW, address & 0xFFFFFFFF)
+            dma.write(_ADDRESS_HIGH, address >> 32)
+            dma.write(_FRAMES, count)
+            dma.write(_CONTROL, _START)
+
+    def _finish(self, side: int, frames: int) -> None:
+        allowed = self._timeout + 2 * frames * self._design["frame_seconds"]
+        began = time.monotonic()
+        for stream in self._outputs:
+            while True:
+                waited = time.monotonic() - began  # before the read, which may then be the last
+                if self._dmas[stream.dma].read(_CONTROL) & _DONE:
+                    break
+                if waited > allowed:
+                    raise Stalled(
+                        f"The FPGA has not finished {frames} frames after {allowed:.3g} s. "
+                        f"{self._state()}. Check that the design met its clock, and that no other "
+                        "program uses the FPGA. The next call programs it again."
+                    )
+                if waited > _SPIN_SECONDS:
+                    time.sleep(_NAP_SECONDS)
+            stream.buffers[side][:frames].invalidate()
+        self._in_flight = False
+
+    def _state(self) -> str:
+        def of(name: str, dma: Any) -> str:
+            control = dma.read(_CONTROL)
+            state = "idle" if control & _IDLE else "busy"
+            address = dma.read(_ADDRESS_HIGH) << 32 | dma.read(_ADDRESS_LOW)
+            job = f"{dma.read(_FRAMES)} frames at {address:#x}"
+            return f"{name} is {state} (control {control:#x}, {job})"
+
+        return "; ".join(of(name, dma) for name, dma in self._dmas.items())
+
+
+def _read_weights(folder: str, files: Sequence[str]) -> Iterator[tuple[str, NDArray[np.uint32]]]:
+    """FINN names a file PARTITION_INDEX_LAYER.dat, and writes one hexadecimal word a line."""
+    for path in files:
+        with _explained(f"Cannot read {path}"), open(os.path.join(folder, path), "rb") as file:
+            words = np.array([int(word, 16) for word in file.read().split()], np.uint32)
+        yield os.path.basename(path)[: -len(".dat")], words
+
+
+@contextlib.contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except BoardError:
+        raise
+    except Exception as error:  # pynq's errors share no narrower base.
+        advice = ""
+        if "Root permissions" in str(error) or "No Devices" in str(error):
+            advice = " Run it as root with PYNQ's environment, as the deployed `run` script does."
+        raise BoardError(f"{failure}: {str(error).rstrip('.')}.{advice}") from error

@@ -1,0 +1,126 @@
+"""The layers before and after the FPGA."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
+
+import numpy as np
+
+from .errors import BoardError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Stage = Callable[[Sequence[NDArray[Any]]], Sequence[NDArray[Any]]]
+
+
+def _multi_threshold(x: Any, steps: Any, axis: int, scale: float, bias: float) -> Any:
+    counts = np.empty(x.shape, np.float32)
+    if len(steps) == 1:
+        counts[...] = np.searchsorted(np.sort(steps[0]), x, "right")
+    else:
+        for own, values, out in zip(steps, np.moveaxis(x, axis, 0), np.moveaxis(counts, axis, 0)):
+            out[...] = np.searchsorted(np.sort(own), values, "right")
+    return counts * np.float32(scale) + np.float32(bias)
+
+
+def _im2col(x: Any, size: Any, stride: Any, dilation: Any, pads: Any, fill: float) -> Any:
+    x = np.pad(x, ((0, 0), pads[::2], pads[1::2], (0, 0)), "constant", constant_values=fill)
+    high, wide = (x.shape[1 + axis] - (size[axis] - 1) * dilation[axis] for axis in (0, 1))
+    corners = np.array(list(np.ndindex(*size))) * dilation
+    taps = [x[:, y : y + high : stride[0], z : z + wide : stride[1]] for y, z in corners]
+    return np.concatenate(taps, 3)
+
+
+def _softmax(x: Any, axis: int) -> Any:
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: Any, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _top_k(x: Any, k: Any) -> Any:
+    order = np.argsort(-x, -1, "stable")[..., : int(k.item())]  # Ties go to the lowest index.
+    return np.take_along_axis(x, order, -1), order
+
+
+MOVES = ("Reshape", "Transpose")  # They change no value.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Cast": lambda x, to: x.astype(to),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Div": np.divide,
+    "GlobalAveragePool": lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True),
+    "Im2Col": _im2col,
+    "LogSoftmax": _log_softmax,
+    "MatMul": np.matmul,
+    "Mul": np.multiply,
+    "MultiThreshold": _multi_threshold,
+    "Relu": lambda x: np.maximum(x, np.float32(0)),
+    "Reshape": lambda x, shape: x.reshape(shape),
+    "Sigmoid": lambda x: np.exp(-np.logaddexp(np.float32(0), -x)),
+    "Softmax": _softmax,
+    "Sub": np.subtract,
+    "Tanh": np.tanh,
+    "TopK": _top_k,
+    "Transpose": lambda x, perm: x.transpose(perm),
+}
+
+
+def load_stage(folder: str, keys: Mapping[str, Any]) -> Stage:
+    path = os.path.join(folder, keys["file"])
+    run = _on_numpy(path, keys) if "steps" in keys else _on_onnxruntime(path, keys)
+    only_moves = "steps" in keys and all(step["op"] in MOVES for step in keys["steps"])
+
+    def stage(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        """FINN gives 1-D signals a further axis. Pixels stay bytes for as long as they can."""
+        ports = zip(arrays, keys["dtypes"], keys["shapes"])
+        return run(
+            [
+                np.asarray(a, None if only_moves else kind).reshape(-1, *shape)
+                for a, kind, shape in ports
+            ]
+        )
+
+    return stage
+
+
+def _on_numpy(path: str, keys: Mapping[str, Any]) -> Stage:
+    with np.load(path, allow_pickle=False) as file:
+        constants = {name: file[f"arr_{i}"] for i, name in enumerate(keys["constants"])}
+
+    def run(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        tensors = {**constants, **dict(zip(keys["inputs"], arrays))}
+        for step in keys["steps"]:
+            made = OPERATORS[step["op"]](
+                *(tensors[name] for name in step["inputs"]), **step["with"]
+            )
+            tensors.update(zip(step["outputs"], made if isinstance(made, tuple) else [made]))
+        return [tensors[name] for name in keys["outputs"]]
+
+    return run
+
+
+def _on_onnxruntime(path: str, keys: Mapping[str, Any]) -> Stage:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise BoardError(
+            f"The host layers {', '.join(keys['needs'])} need ONNX Runtime, which this board "
+            "lacks. Install onnxruntime in PYNQ's Python, or quantise those layers."
+        ) from error
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names, takes_one = keys["inputs"], session.get_inputs()[0].shape[:1] == [1]
+
+    def run(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        if takes_one and len(arrays[0]) > 1:
+            rows = [run([a[row : row + 1] for a in arrays]) for row in range(len(arrays[0]))]
+            return [np.concatenate(parts) for parts in zip(*rows)]
+        outputs: list[NDArray[Any]] = session.run(None, dict(zip(names, arrays)))
+        return outputs
+
+    return run

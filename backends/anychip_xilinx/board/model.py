@@ -1,0 +1,122 @@
+"""A whole model: the host's layers, the accelerator, and the host's layers again."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import threading
+from typing import TYPE_CHECKING, Any, Mapping
+
+import numpy as np
+
+from .accelerator import Accelerator
+from .errors import BadInput, BoardError
+from .host import load_stage
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+DESIGN_FILE = "design.json"
+FORMAT_VERSION = 1
+DEFAULT_TIMEOUT = 10.0
+
+_HOME = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_ONE_AT_A_TIME = threading.RLock()  # A board has one FPGA.
+
+
+def read_design(folder: str) -> dict[str, Any]:
+    try:
+        with open(os.path.join(folder, DESIGN_FILE), "rb") as file:
+            design: dict[str, Any] = json.load(file)
+    except (OSError, ValueError) as error:
+        raise BoardError(f"{folder} holds no deployed model: {error}. Deploy it again.") from error
+    if design["format_version"] > FORMAT_VERSION:
+        raise BoardError("The model comes from a newer release. Upgrade anychip.")
+    return design
+
+
+class Model:
+    """Programs the FPGA with the model in `folder`: by default, the one deployed with this code.
+
+    Call it with its inputs, each with a batch axis of any length. It gives a list of outputs.
+    `timeout` is the seconds that a wait may last beyond what the design should take.
+    """
+
+    def __init__(
+        self,
+        folder: str = _HOME,
+        timeout: float = DEFAULT_TIMEOUT,
+        pynq: Any = None,
+        lock: Any = _ONE_AT_A_TIME,
+    ) -> None:
+        folder = os.path.realpath(folder)  # A later deploy moves the link, not these files.
+        design = read_design(folder)
+        self.inputs, self.outputs = design["inputs"], design["outputs"]
+        self._before = [load_stage(folder, keys) for keys in design["before"]]
+        self._after = [load_stage(folder, keys) for keys in design["after"]]
+        self._lock, self._closed = lock, False
+        with lock:
+            pynq = pynq or importlib.import_module("pynq")
+            self._accelerator = Accelerator(pynq, folder, design["accelerator"], timeout)
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __call__(self, *inputs: Any) -> list[NDArray[Any]]:
+        if len(inputs) != len(self.inputs):
+            raise BadInput(f"The model takes {len(self.inputs)} inputs, not {len(inputs)}.")
+        arrays: Any = [_checked(np.asarray(x), spec) for x, spec in zip(inputs, self.inputs)]
+        if len({len(array) for array in arrays}) > 1:
+            raise BadInput("The inputs differ in their number of rows. Give each the same.")
+        if not len(arrays[0]):
+            return [np.empty((0, *spec["shape"][1:]), spec["dtype"]) for spec in self.outputs]
+        for stage in self._before:
+            arrays = stage(arrays)
+        with self._lock:
+            if self._closed:
+                raise BoardError("The model is closed. Make another.")
+            arrays = self._accelerator.run(arrays)
+        for stage in self._after:
+            arrays = stage(arrays)
+        return [
+            np.ascontiguousarray(a, spec["dtype"]).reshape(-1, *spec["shape"][1:])
+            for a, spec in zip(arrays, self.outputs)
+        ]
+
+    def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
+        """Replace a layer's runtime weights with 32-bit words, as FINN's .dat files list them."""
+        with self._lock:
+            self._accelerator.write_weights(layer, words)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._accelerator.close()
+
+
+def _checked(array: NDArray[Any], spec: Mapping[str, Any]) -> NDArray[Any]:
+    if (
+        array.ndim == 0
+        or list(array.shape[1:]) != spec["shape"][1:]
+        or array.dtype.kind not in "biuf"
+    ):
+        raise BadInput(
+            f"Input {spec['name']!r} takes numbers of shape {['N', *spec['shape'][1:]]}, not "
+            f"{array.dtype} of shape {list(array.shape)}."
+        )
+    if "gain" not in spec or array.dtype.kind != "f":
+        return array
+    # The recipe's scaling is in the FPGA, so a prepared tensor goes back to being pixels.
+    levels = (array - np.array(spec["bias"], np.float32)) / np.array(spec["gain"], np.float32)
+    with np.errstate(invalid="ignore"):
+        pixels = np.rint(levels).astype(np.uint8)
+    if not np.abs(levels - pixels).max(initial=0) < 0.25:
+        raise BadInput(
+            f"Input {spec['name']!r} takes uint8 pixels, or what the model's recipe makes of "
+            "them. These floats are neither."
+        )
+    return pixels  # type: ignore[no-any-return]

@@ -1,0 +1,75 @@
+"""Answers a laptop's requests on standard input and output, until it hangs up."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from . import wire
+from .errors import BoardError
+from .host import load_stage
+from .identity import board_name
+from .model import Model, read_design
+
+
+class _Requests:
+    def __init__(self) -> None:
+        self.models: dict[int, Model] = {}
+
+    def describe(self) -> dict[str, Any]:
+        try:
+            pynq = importlib.import_module("pynq")
+        except ImportError as error:
+            raise BoardError(
+                f"{sys.executable} has no pynq ({error}). Use a PYNQ image."
+            ) from error
+        stand_ins = os.environ.get("ANYCHIP_STAND_IN", "")
+        return {"board": board_name(pynq), "pynq": pynq.__version__, "stand_ins": stand_ins}
+
+    def check(self, folder: str) -> None:
+        """All that loading does, but for the FPGA, which a running program may be using."""
+        design = read_design(folder)
+        for keys in design["before"] + design["after"]:
+            load_stage(folder, keys)
+
+    def load(self, model: int, folder: str, timeout: float) -> None:
+        self.models[model] = Model(folder, timeout)
+
+    def free(self, model: int) -> None:
+        self.models.pop(model).close()
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What pynq prints must not land among the answers.
+    answers.write(wire.GREETING)
+    answers.flush()
+    requests = _Requests()
+    try:
+        while True:
+            answers.write(_answer(requests, *wire.decode(_read)))
+            answers.flush()
+    except (EOFError, BrokenPipeError):
+        pass
+    finally:
+        for model in requests.models.values():
+            model.close()
+
+
+def _answer(requests: _Requests, header: dict[str, Any], arrays: list[Any]) -> bytes:
+    name = header.pop("request")
+    try:
+        if name == "run":
+            return wire.encode({}, requests.models[header["model"]](*arrays))
+        return wire.encode(getattr(requests, name)(**header) or {})
+    except Exception as error:  # The laptop reports it, and the board carries on.
+        return wire.encode({"error": type(error).__name__, "message": str(error)})
+
+
+def _read(size: int) -> bytes:
+    data = sys.stdin.buffer.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data

@@ -1,0 +1,120 @@
+"""An open board: this machine, or one across SSH. It has no image hardware."""
+
+import contextlib
+import json
+import pathlib
+import shutil
+import tempfile
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import BundleError, DeviceError, InputError
+from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor
+from anychip_xilinx import bitstream, board
+from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION
+from anychip_xilinx.finn_package import BITFILE
+
+Run = Callable[..., list[NDArray[Any]]]
+
+
+def runnable_files(bundle: Bundle) -> dict[str, bytes]:
+    """Those that the runner reads, once the bundle is seen to be what it claims."""
+    try:
+        design = json.loads(bundle.files[DESIGN_FILE])
+        if design["format_version"] > FORMAT_VERSION:
+            raise BundleError(f"{bundle.name} comes from a newer release. Upgrade anychip.")
+        if not bundle.target.simulated:
+            bitstream.part_of(bundle.files[BITFILE])
+    except (KeyError, TypeError, ValueError) as error:
+        raise BundleError(f"{bundle.name} is damaged ({error}). Compile it again.") from error
+    wanted = (DESIGN_FILE, "deploy/bitfile/", "deploy/driver/runtime_weights/", "host/")
+    return {name: data for name, data in bundle.files.items() if name.startswith(wanted)}
+
+
+class _Model(Executable):
+    def __init__(self, run: Run, design: Mapping[str, Any]) -> None:
+        self._run, self._names = run, [spec["name"] for spec in design["inputs"]]
+        self._takes_pixels = any("gain" in spec for spec in design["inputs"])
+
+    def run(self, inputs: Mapping[str, Tensor]) -> Sequence[NDArray[Any]]:
+        with _as_anychip_errors():
+            return self._run(*(np.asarray(inputs[name]) for name in self._names))
+
+    def adapt(self, recipe: Preprocess) -> Preprocess:
+        """The recipe's scaling is in the FPGA's thresholds."""
+        if not self._takes_pixels:
+            return recipe
+        return attrs.evolve(recipe, dtype="uint8", scale=1, mean=0, std=1)
+
+
+class BoardDriver(Driver[Pixels]):
+    capabilities = Capabilities(operations=frozenset(), float_models=False, batch_size=64)
+
+    def __init__(self) -> None:
+        self._loaded: list[weakref.finalize[..., _Model]] = []
+
+    @abstractmethod
+    def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
+        """Program the FPGA. Gives the model, and the function that frees it."""
+
+    def load(self, bundle: Bundle) -> Executable:
+        files = runnable_files(bundle)
+        with _as_anychip_errors():
+            run, free = self.start(files)
+        model = _Model(run, json.loads(files[DESIGN_FILE]))
+        self._loaded = [
+            *(each for each in self._loaded if each.alive),
+            weakref.finalize(model, free),
+        ]
+        return model
+
+    def close(self) -> None:
+        for free in self._loaded:
+            free()
+
+
+class LocalDriver(BoardDriver):
+    def __init__(
+        self, pynq: Any, name: str, timeout: float, on_close: Callable[[], None] = lambda: None
+    ) -> None:
+        super().__init__()
+        self._pynq, self._timeout, self._on_close = pynq, timeout, on_close
+        self._lock = _locks.setdefault(pynq, threading.RLock())
+        self.description = f"{name}, pynq {pynq.__version__}"
+
+    def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
+        with contextlib.ExitStack() as held:
+            folder = tempfile.mkdtemp(
+                prefix="anychip-xilinx-"
+            )  # pynq reads files, and again later.
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            for name, data in files.items():
+                pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                pathlib.Path(folder, name).write_bytes(data)
+            model = held.enter_context(board.Model(folder, self._timeout, self._pynq, self._lock))
+            return model, held.pop_all().close
+
+    def close(self) -> None:
+        super().close()
+        self._on_close()
+
+
+# Devices that are open on one board take turns on its FPGA.
+_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def _as_anychip_errors() -> Iterator[None]:
+    try:
+        yield
+    except board.BadInput as error:
+        raise InputError(str(error)) from error
+    except (board.BoardError, OSError) as error:
+        raise DeviceError(str(error)) from error

@@ -1,0 +1,61 @@
+"""What FINN's own launchers set up, without their wizard and their downloads."""
+
+import importlib.util
+import os
+import sys
+import types
+
+from .refusal import Refusal
+
+
+def is_finn_plus() -> bool:
+    return importlib.util.find_spec("finn.interface") is not None
+
+
+def prepare(synthesise: bool) -> None:
+    os.makedirs("scratch", exist_ok=True)
+    os.environ["FINN_BUILD_DIR"] = os.path.abspath("scratch")
+    os.environ.pop("PYTEST_CURRENT_TEST", None)  # finn-plus then raises instead of reporting.
+    if is_finn_plus():
+        (_prepare_tools if synthesise else _prepare_without_tools)()
+        _leave_out_torch()
+
+
+def _leave_out_torch() -> None:
+    """finn-plus imports it only to run LayerNorm in Python, which no build does."""
+    if importlib.util.find_spec("torch"):
+        return
+    names = ("torch", "torch.nn", "torch.nn.functional")
+    sys.modules.update({name: types.ModuleType(name) for name in names})
+    importlib.import_module("finn.custom_op.fpgadataflow.layernorm")
+    for name in names:  # SciPy looks for the real one.
+        del sys.modules[name]
+
+
+def _prepare_without_tools() -> None:
+    os.environ["FINN_SETTINGS"] = os.path.abspath("none.yaml")  # or it would make ~/.finn
+    import finn.xsi
+
+    os.environ["XILINX_VIVADO"] = "none"  # Its last part is recorded as the tool's version.
+    finn.xsi.SimEngine = type("SimEngine", (), {})  # Reading this name would load Vivado.
+
+
+def _prepare_tools() -> None:
+    import finn.xsi
+    from finn.interface import run_finn as tools
+    from finn.util.settings import get_settings
+
+    if not (get_settings().finn_deps / "finn-hlslib").exists():
+        raise Refusal(
+            "FINN lacks its HLS library and board files, and a build downloads nothing. "
+            "Run `anychip finn install --synthesis`, or `finn deps update` in your own FINN."
+        )
+    if tools.prepend_ld_library_paths(tools.xilinx_ld_library_paths()):  # read only at a start
+        os.execv(sys.executable, [sys.executable, "-u", "-m", str(__package__)])
+    tools.set_synthesis_tools_paths()
+    os.environ.setdefault("XILINX_LOCAL_USER_DATA", "no")
+    os.environ.setdefault("PYTHONPATH", "")
+    os.environ["FINN_DEPS"] = str(get_settings().finn_deps)
+    os.environ["FINN_RTLLIB"] = tools.resolve_module_path("finn-rtllib")
+    os.environ["FINN_CUSTOM_HLS"] = tools.resolve_module_path("custom_hls")
+    finn.xsi.ensure_available()

@@ -1,0 +1,78 @@
+"""The hardware layers' folding: checked before FINN applies the user's, and described after."""
+
+import json
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+from qonnx.custom_op.registry import getCustomOp
+
+from .refusal import Refusal
+
+# What each folding factor must divide. A layer has one name of each list.
+_DIVIDES = {
+    "PE": ("MH", "NumChannels", "Channels", "Labels"),
+    "SIMD": ("MW", "IFMChannels", "NumChannels"),
+}
+
+
+def folding_file(job: dict[str, Any]) -> pathlib.Path | None:
+    if not job["folding"]:
+        return None
+    path = pathlib.Path("folding.json").absolute()
+    path.write_text(json.dumps({"Defaults": {}, **job["folding"]}))
+    return path
+
+
+def step_check_folding(job: dict[str, Any]) -> Callable[[Any, Any], Any]:
+    def step_check_folding(model: Any, _config: Any) -> Any:
+        """FINN only logs a name that matches nothing, and asserts on a bad factor much later."""
+        layers = {node.name: getCustomOp(node) for node in model.graph.node}
+        for name, settings in (job["folding"] or {}).items():
+            if name in layers:
+                _check_settings(name, layers[name], settings)
+            elif name != "Defaults" and not name.startswith(
+                ("StreamingFIFO", "StreamingDataWidth")
+            ):
+                raise Refusal(f"the folding names {name}, but the layers are {', '.join(layers)}.")
+        return model
+
+    return step_check_folding
+
+
+def _check_settings(name: str, layer: Any, settings: dict[str, Any]) -> None:
+    known = layer.get_nodeattr_types()
+    for key, value in settings.items():
+        if key not in known:
+            raise Refusal(f"the folding sets {key}, which {name} does not have.")
+        for size in [layer.get_nodeattr(each) for each in _DIVIDES.get(key, ()) if each in known]:
+            divisors = [number for number in range(1, size + 1) if size % number == 0]
+            if value not in divisors:
+                raise Refusal(f"{key} of {name} is {value!r}, but must be one of {divisors}.")
+
+
+def step_describe_layers(model: Any, _config: Any) -> Any:
+    model.save("dataflow.onnx")
+    with open("layers.json", "w") as file:
+        json.dump([_described(model, node) for node in model.graph.node], file)
+    return model
+
+
+def _described(model: Any, node: Any) -> dict[str, Any]:
+    layer = getCustomOp(node)
+    known = layer.get_nodeattr_types()
+    found = {key: layer.get_nodeattr(key) for key in ("PE", "SIMD", "MW") if key in known}
+    weight_bits = 0
+    if node.op_type.startswith(("MVAU", "VVAU")):
+        weight_bits = model.get_tensor_datatype(node.input[1]).bitwidth()
+    sources = [model.find_producer(name) for name in node.input]
+    return {
+        "name": node.name,
+        "pe": found.get("PE"),
+        "simd": found.get("SIMD"),
+        "columns": found.get("MW"),
+        "input_bits": int(layer.get_instream_width()),
+        "output_bits": int(layer.get_outstream_width()),
+        "weight_bits": int(weight_bits * found.get("PE", 1) * found.get("SIMD", 1)),
+        "sources": [source.name for source in sources if source],
+    }

@@ -1,0 +1,112 @@
+"""FINN's default steps handle a plain chain of layers. These add what its examples do by hand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from finn.transformation.qonnx.convert_qonnx_to_finn import ConvertQONNXtoFINN
+from finn.transformation.streamline import Streamline, absorb, reorder
+from qonnx.transformation.change_3d_tensors_to_4d import Change3DTo4DTensors
+from qonnx.transformation.change_datalayout import ChangeDataLayoutQuantAvgPool2d
+from qonnx.transformation.general import GiveUniqueNodeNames, SortGraph
+from qonnx.transformation.infer_data_layouts import InferDataLayouts
+from qonnx.transformation.infer_datatypes import InferDataTypes
+from qonnx.transformation.infer_shapes import InferShapes
+from qonnx.util.cleanup import cleanup_model
+
+from .environment import is_finn_plus
+
+_MOST_ROUNDS = 100
+
+
+def step_convert_bipolar_quantisers(model: Any, _config: Any) -> Any:
+    """AMD's FINN skips its conversion if these are a network's only ones."""
+    if not model.get_nodes_by_op_type("BipolarQuant"):
+        return model
+    return cleanup_model(model).transform(ConvertQONNXtoFINN())
+
+
+def step_widen_1d_layers(model: Any, _config: Any) -> Any:
+    """FINN's convolutions are all two-dimensional."""
+    sources = [model.get_tensor_shape(node.input[0]) for node in model.get_nodes_by_op_type("Conv")]
+    if any(len(shape) == 3 for shape in sources):
+        return _tidied(model.transform(Change3DTo4DTensors()))
+    return model
+
+
+def step_streamline_branches(model: Any, _config: Any) -> Any:
+    """Move scales through residual branches and depthwise convolutions, into the thresholds."""
+    depthwise = any(a.name == "group" and a.i > 1 for n in model.graph.node for a in n.attribute)
+    if not (depthwise or _has_branches(model)):
+        return model
+    absorb_bias = getattr(absorb, "AbsorbScalarBiasIntoMultiThreshold", None)
+    return _until_settled(
+        model,
+        [
+            absorb_bias or absorb.AbsorbSignBiasIntoMultiThreshold,
+            reorder.MoveLinearPastFork,
+            reorder.MoveLinearPastEltwiseAdd,
+            reorder.MoveMulPastDWConv,
+            Streamline,
+        ],
+    )
+
+
+def step_align_layouts(model: Any, _config: Any) -> Any:
+    """Lowering wraps each convolution in transposes, which must cancel across branches too."""
+    pools = model.get_nodes_by_op_type("QuantAvgPool2d") + model.get_nodes_by_op_type("MaxPool")
+    if not (pools or _has_branches(model)):
+        return model
+    return _until_settled(
+        model,
+        [
+            ChangeDataLayoutQuantAvgPool2d,
+            reorder.MakeMaxPoolNHWC,
+            reorder.MoveTransposePastFork,
+            reorder.MoveTransposePastJoinAdd,
+            absorb.AbsorbConsecutiveTransposes,
+            absorb.AbsorbTransposeIntoMultiThreshold,
+        ],
+    )
+
+
+def step_meet_conversion_rules(model: Any, _config: Any) -> Any:
+    """The same function, without two things that FINN's conversion skips or asserts against."""
+    for node in model.get_nodes_by_op_type("Reshape"):  # a 0 in the shape
+        node.input[1] = f"{node.name}_shape"
+        model.set_initializer(node.input[1], np.array(model.get_tensor_shape(node.output[0])))
+    for node in model.get_nodes_by_op_type("MultiThreshold"):  # thresholds below an unsigned input
+        if not model.get_tensor_datatype(node.input[0]).signed():
+            model.set_initializer(node.input[1], model.get_initializer(node.input[1]).clip(0))
+    return model
+
+
+def step_convert_remaining_layers(model: Any, _config: Any) -> Any:
+    """AMD's FINN has these units, but leaves them out of its default step."""
+    if is_finn_plus():
+        return model
+    from finn.transformation.fpgadataflow import convert_to_hw_layers as to_hw
+
+    for name in ("VectorVectorActivation", "Pool", "ConvInpGen", "AddStreamsLayer"):
+        model = model.transform(getattr(to_hw, f"Infer{name}")())
+    return _tidied(model.transform(to_hw.InferDuplicateStreamsLayer()))
+
+
+def _has_branches(model: Any) -> bool:
+    return any(map(model.is_fork_node, model.graph.node))
+
+
+def _until_settled(model: Any, transformations: Sequence[Any]) -> Any:
+    for _ in range(_MOST_ROUNDS):
+        before = [node.op_type for node in model.graph.node]
+        for transformation in transformations:
+            model = _tidied(model.transform(transformation()))
+        if [node.op_type for node in model.graph.node] == before:
+            break
+    return model
+
+
+def _tidied(model: Any) -> Any:
+    for each in (SortGraph, GiveUniqueNodeNames, InferShapes, InferDataTypes, InferDataLayouts):
+        model = model.transform(each())
+    return model

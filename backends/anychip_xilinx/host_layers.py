@@ -1,0 +1,106 @@
+"""The layers that stay on the host, as stages for the runner: NumPy steps, or else ONNX."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import helper, numpy_helper
+
+import anychip
+from anychip_xilinx.board.host import MOVES, OPERATORS
+
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_QONNX = "qonnx.custom_op.general"
+
+
+@attrs.frozen
+class Stage:
+    keys: Mapping[str, Any]  # as design.json has them
+    data: bytes  # of keys["file"]
+    layers: tuple[tuple[str, str], ...]  # each one's name and operator
+
+    @property
+    def only_moves(self) -> bool:
+        return all(op in MOVES + _RESHAPES for _, op in self.layers)
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto, name: str) -> "Stage":
+        graph = model.graph
+        shapes = {
+            value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+            for value in (*graph.input, *graph.value_info, *graph.output)
+        }
+        kinds = [value.type.tensor_type.elem_type for value in graph.input]
+        keys = {
+            "inputs": [value.name for value in graph.input],
+            "dtypes": [helper.tensor_dtype_to_np_dtype(kind).name for kind in kinds],
+            "shapes": [shapes[value.name][1:] for value in graph.input],
+        }
+        steps = [_step(node, shapes) for node in graph.node]
+        layers = tuple((node.name, node.op_type) for node in graph.node)
+        if needs := [layer for (layer, _), step in zip(layers, steps, strict=True) if not step]:
+            return cls(
+                keys | {"file": f"host/{name}.onnx", "needs": needs}, _standard(model), layers
+            )
+        np.savez(data := io.BytesIO(), *map(numpy_helper.to_array, graph.initializer))
+        own = {
+            "file": f"host/{name}.npz",
+            "constants": [tensor.name for tensor in graph.initializer],
+            "steps": steps,
+            "outputs": [value.name for value in graph.output],
+        }
+        return cls(keys | own, data.getvalue(), layers)
+
+
+def to_bipolar(width: int) -> Stage:
+    """From zeros and ones."""
+    text = (
+        f"g (float[1, {width}] x) => (float[1, {width}] y) <float two = {{2}}, float one = {{1}}> "
+    )
+    model = onnx.parser.parse_model(
+        text + "{ [Mul_in] twice = Mul(x, two) [Sub_in] y = Sub(twice, one) }"
+    )
+    return Stage.of(model, "to-bipolar")
+
+
+def _standard(model: onnx.ModelProto) -> bytes:
+    if _QONNX not in {each.domain for each in model.opset_import}:
+        model.opset_import.add(domain=_QONNX, version=1)  # so that its batch axis is opened
+    bundle = anychip.compile(model, backend="cpu", cache=False, source=False)
+    return bundle.files[bundle.manifest.artifact]
+
+
+def _step(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> dict[str, Any] | None:
+    """None if the runner has no such operator, or if this one works across the batch."""
+    op, inputs = node.op_type, list(node.input)
+    keys = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    shape = shapes.get(node.output[0], [1])
+    arguments: dict[str, Any] = {}
+    if op in _RESHAPES:
+        op, inputs, arguments = "Reshape", inputs[:1], {"shape": [-1, *shape[1:]]}
+    elif op == "Transpose":
+        arguments = {"perm": keys.get("perm", [-1])}
+    elif op in ("Concat", "LogSoftmax", "Softmax"):
+        arguments = {"axis": keys.get("axis", -1)}
+    elif op == "Cast":
+        arguments = {"to": helper.tensor_dtype_to_np_dtype(keys["to"]).name}
+    elif op == "MultiThreshold":
+        layout = keys.get("data_layout", b"").decode() or ("NWC" if len(shape) == 3 else "NC")
+        scale, bias = keys.get("out_scale", 1), keys.get("out_bias", 0)
+        arguments = {"axis": min(layout.index("C"), len(shape) - 1), "scale": scale, "bias": bias}
+    elif op == "Im2Col":
+        arguments = {"size": keys["kernel_size"], "stride": keys["stride"]}
+        arguments |= {"dilation": keys.get("dilations", [1, 1]), "fill": keys.get("pad_value", 0)}
+        arguments["pads"] = keys.get("pad_amount", [0] * 4)
+    elif op == "TopK" and (
+        keys.get("axis", -1) not in (-1, len(shape) - 1) or keys.get("largest") == 0
+    ):
+        return None
+    mixes_rows = arguments.get("axis") in (0, -len(shape)) or arguments.get("perm", [0])[0]
+    if op not in OPERATORS or shape[:1] != [1] or mixes_rows:
+        return None
+    return {"op": op, "inputs": inputs, "outputs": list(node.output), "with": arguments}

@@ -1,0 +1,51 @@
+"""Folders and zip files that a vendor's tools made, as files by their relative names."""
+
+import itertools
+import os
+import pathlib
+import zipfile
+import zlib
+from collections.abc import Iterable
+
+from anychip import limits
+from anychip._files import Path, path_text, reading
+from anychip.bundle import MANIFEST_FILE
+from anychip.errors import FileError
+
+
+def is_package(path: Path) -> bool:
+    name = path_text(path)
+    if os.path.isdir(name):
+        return True
+    if not name.lower().endswith(".zip"):
+        return False
+    try:
+        with zipfile.ZipFile(name) as archive:
+            return MANIFEST_FILE not in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def read_package(path: Path) -> dict[str, bytes]:
+    name = path_text(path)
+    try:
+        if os.path.isdir(name):
+            found = (each for each in pathlib.Path(name).rglob("*") if each.is_file())
+            paths = list(itertools.islice(found, limits.BUNDLE_ENTRIES + 1))
+            _check_size(name, [each.stat().st_size for each in paths])
+            return {each.relative_to(name).as_posix(): each.read_bytes() for each in paths}
+        with reading(path, limits.PACKAGE_BYTES) as file, zipfile.ZipFile(file) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            _check_size(name, [entry.file_size for entry in entries])
+            return {entry.filename.replace("\\", "/"): archive.read(entry) for entry in entries}
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(f"Cannot read {name}: {error}. Copy it again.") from error
+
+
+def _check_size(name: str, sizes: Iterable[int]) -> None:
+    sizes = list(sizes)
+    if len(sizes) > limits.BUNDLE_ENTRIES or sum(sizes) > limits.PACKAGE_BYTES:
+        raise FileError(
+            f"{name} is past a package's limit of {limits.PACKAGE_BYTES:,} bytes in "
+            f"{limits.BUNDLE_ENTRIES:,} files. Name the model's file, or the package's own folder."
+        )

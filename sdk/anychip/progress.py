@@ -1,0 +1,5 @@
+"""The steps of a long job. The command line prints them; a program may turn this logger on."""
+
+import logging
+
+progress = logging.getLogger("anychip.progress")

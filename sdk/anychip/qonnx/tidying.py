@@ -1,0 +1,88 @@
+"""Brings any export to one form: a recent opset, one domain, and an open batch axis."""
+
+import onnx
+from onnx import helper
+
+from anychip._checks import first_line
+from anychip.errors import ModelError
+from anychip.qonnx import DOMAIN, DOMAINS
+from anychip.qonnx.builder import Builder, integers
+from anychip.qonnx.lowering import lowered
+
+_OPSET, _IR_VERSION = 14, 7  # the first in which shape inference follows a computed Reshape
+_TRIAL_BATCH = 7
+
+
+def tidied(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """It may change `model`."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, _IR_VERSION)
+
+    for node in graph.node:
+        node.domain = DOMAIN if node.domain in DOMAINS else node.domain
+    versions = {each.domain: each.version for each in model.opset_import}
+    opsets = {domain: v for domain, v in versions.items() if domain not in DOMAINS}
+    opsets[DOMAIN] = versions.get(DOMAIN, 1)
+    model.ClearField("opset_import")
+    model.opset_import.extend(helper.make_opsetid(*pair) for pair in opsets.items())
+    if opsets.get("", _OPSET) < _OPSET:
+        model = _upgraded(model, name)
+    return _with_open_batch(model, name)
+
+
+def _upgraded(old: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    try:
+        model = onnx.version_converter.convert_version(old, _OPSET)
+    except Exception as error:  # Its C++ half raises several kinds.
+        raise ModelError(
+            f"Cannot bring {name} to opset {_OPSET}: {first_line(error)}. Export it again."
+        ) from error
+    model.graph.ClearField("quantization_annotation")
+    model.graph.quantization_annotation.extend(old.graph.quantization_annotation)
+    return model
+
+
+def _with_open_batch(fixed: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """QONNX is exported for one row. `fixed` comes back if it does not work for more."""
+    model = onnx.ModelProto()
+    model.CopyFrom(fixed)
+    graph = model.graph
+    shapes = [value.type.tensor_type.shape.dim for value in (*graph.input, *graph.output)]
+    rows = {dims[0].dim_value if len(dims) > 1 else 0 for dims in shapes}
+    if len(rows) > 1 or 0 in rows:
+        return fixed
+    _let_reshapes_follow(graph, rows.pop())
+    for dims in shapes:
+        dims[0].dim_param = "batch"
+    for value in graph.value_info:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()  # The rank stays, as MultiThreshold needs it.
+    return model if _takes_any_batch(lowered(model, name)) else fixed
+
+
+def _let_reshapes_follow(graph: onnx.GraphProto, rows: int) -> None:
+    build, live = Builder(graph), {value.name for value in graph.input}
+    for node in graph.node:
+        if live.isdisjoint(node.input) or node.op_type == "Shape":
+            continue
+        live.update(node.output)
+        shape = build.value(node.input[1]) if node.op_type == "Reshape" else ""
+        if not isinstance(shape, str) and shape.size > 1 and shape[0] == rows:
+            node.input[1] = build.name(integers(0, *shape[1:]))  # 0 copies the input's side.
+            node.ClearField("attribute")  # unless allowzero is set
+
+
+def _takes_any_batch(model: onnx.ModelProto) -> bool:
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_value = _TRIAL_BATCH
+    for value in model.graph.output:  # Inference fails if it finds another shape.
+        value.type.tensor_type.shape.dim[0].dim_value = _TRIAL_BATCH
+    try:
+        onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return False
+    return True

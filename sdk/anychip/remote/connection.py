@@ -1,0 +1,244 @@
+"""One SSH connection, as blocking calls. asyncssh runs in a thread of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import posixpath
+import shlex
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import attrs
+
+from anychip._checks import first_line
+from anychip.errors import DeviceError, UnavailableError
+from anychip.remote.address import PASSWORD_VARIABLE, Address
+
+if TYPE_CHECKING:
+    import asyncssh
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS, _COMMAND_SECONDS = 20, 300
+_KEEPALIVE_SECONDS = 10  # Three without an answer end the connection.
+_ERROR_BYTES = 2000
+
+
+@attrs.frozen
+class Result:
+    ok: bool
+    output: str
+    errors: str
+
+
+class Connection:
+    """A context manager. Every failure is a DeviceError."""
+
+    def __init__(self, address: Address) -> None:
+        try:
+            import asyncssh
+        except ImportError as error:
+            raise UnavailableError(
+                "Reaching a host needs asyncssh: pip install 'asyncssh[bcrypt]'"
+            ) from error
+        self.address, self._ssh = address, asyncssh
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="ssh", daemon=True)
+        self._thread.start()
+        self._link: asyncssh.SSHClientConnection | None = None
+        try:
+            self._link = self.wait(self._connect, None)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        async def end() -> None:
+            if self._link:
+                self._link.close()
+                await asyncio.wait([asyncio.ensure_future(self._link.wait_closed())], timeout=5)
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+        if not self._loop.is_closed():
+            asyncio.run_coroutine_threadsafe(end(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def run(self, script: str, given: str = "") -> Result:
+        """In sh, whatever the user's own shell is. `given` is its standard input."""
+
+        async def run() -> Result:
+            assert self._link
+            command = f"sh -c {shlex.quote(script)}"
+            async with self._link.create_process(command, errors="replace") as process:
+                with suppress(BrokenPipeError):
+                    process.stdin.write(given)
+                    process.stdin.write_eof()
+                done = await process.wait()
+            if done.returncode is None:
+                raise ConnectionResetError
+            return Result(done.returncode == 0, str(done.stdout), str(done.stderr).strip())
+
+        return self.wait(run, _COMMAND_SECONDS)
+
+    def upload(self, folder: str, files: Mapping[str, bytes]) -> None:
+        async def upload() -> None:
+            assert self._link
+            async with self._link.start_sftp_client() as sftp:
+                for parent in sorted({posixpath.dirname(f"{folder}/{name}") for name in files}):
+                    await sftp.makedirs(parent, exist_ok=True)
+                for name, data in files.items():
+                    async with sftp.open(f"{folder}/{name}", "wb") as file:
+                        await file.write(data)
+
+        self.wait(upload, None)
+
+    def start_as_root(self, *words: str) -> Channel:
+        """A password reaches sudo on its standard input, and in no other way."""
+        sudo, password = self._way_to_root()
+
+        async def start() -> Channel:
+            assert self._link
+            command = shlex.join([*sudo, *words])
+            process: Any = await self._link.create_process(command, encoding=None)
+            process.stdin.write(password.encode())
+            return Channel(self, process)
+
+        return self.wait(start, _COMMAND_SECONDS)
+
+    def wait(self, step: Callable[[], Awaitable[T]], seconds: float | None) -> T:
+        """Run a step in the connection's thread."""
+
+        async def timed() -> T:
+            return await asyncio.wait_for(step(), seconds)
+
+        if self._loop.is_closed():
+            raise DeviceError(f"The connection to {self.address} is closed. Open it again.")
+        future = asyncio.run_coroutine_threadsafe(timed(), self._loop)
+        try:
+            return future.result()
+        except (self._ssh.Error, OSError, ValueError) as error:
+            raise self._explained(error) from error
+        finally:
+            future.cancel()
+
+    async def _connect(self) -> asyncssh.SSHClientConnection:
+        address = self.address
+        given: dict[str, Any] = {"username": address.user, "known_hosts": address.known_hosts}
+        given |= {"port": address.port, "client_keys": address.identity and [address.identity]}
+        return await self._ssh.connect(
+            address.name,
+            password=address.password,
+            connect_timeout=None,
+            login_timeout=_COMMAND_SECONDS,  # Someone may be typing.
+            keepalive_interval=_KEEPALIVE_SECONDS,
+            **{key: value for key, value in given.items() if value},
+        )
+
+    def _way_to_root(self) -> tuple[list[str], str]:
+        if self.run('[ "$(id -u)" = 0 ]').ok:
+            return [], ""
+        if self.run("sudo -n true").ok:
+            return ["sudo", "-n"], ""
+        # Tried alone first: after a wrong password, sudo would read the data as further tries.
+        sudo, password = ["sudo", "-k", "-S", "-p", ""], self.address.password()
+        if password is None:
+            raise DeviceError(
+                f"sudo on {self.address} wants a password. Put it in {PASSWORD_VARIABLE}."
+            )
+        tried = self.run(shlex.join([*sudo, "true"]), f"{password}\n")
+        if not tried.ok:
+            self.address.forget_password()
+            raise DeviceError(
+                f"sudo on {self.address} refuses ({tried.errors.rpartition(chr(10))[2]}). "
+                f"Check the password in {PASSWORD_VARIABLE}, and that this user may use sudo."
+            )
+        return sudo, f"{password}\n"
+
+    def _explained(self, error: Exception) -> DeviceError:
+        ssh, address, cause = self._ssh, self.address, first_line(error) or type(error).__name__
+        if isinstance(error, ssh.HostKeyNotVerifiable):
+            return DeviceError(
+                f"The host key of {address} is unknown, or has changed. Log in once with ssh, "
+                "which shows the key's fingerprint to check, or name a known_hosts file."
+            )
+        if isinstance(error, ssh.PermissionDenied):
+            address.forget_password()
+            return DeviceError(
+                f"{address} refuses the login: the password is wrong, or it knows none of your "
+                f"keys. Put the password in {PASSWORD_VARIABLE}, or name an identity file."
+            )
+        if not self._link:
+            return UnavailableError(
+                f"Cannot connect to {address}: {cause}. Check the name, the port and the key."
+            )
+        was_cut = isinstance(error, ssh.SFTPConnectionLost | ssh.SFTPNoConnection)
+        if isinstance(error, ssh.SFTPError) and not was_cut:  # OpenSSH says only "Failure".
+            return DeviceError(
+                f"Cannot write to {address}: {cause}. Check whether its disk is full."
+            )
+        if isinstance(error, TimeoutError):
+            return DeviceError(f"{address} has stopped answering. Check it, and try again.")
+        return DeviceError(f"The connection to {address} was lost ({cause}). Try again.")
+
+
+class Channel:
+    """The standard input and output of a program on the host."""
+
+    def __init__(self, connection: Connection, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self._connection, self._process, self._errors = connection, process, b""
+        self._listener = asyncio.ensure_future(self._keep_last_errors())
+
+    def write(self, data: bytes) -> None:
+        async def write() -> None:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+
+        self._connection.wait(write, _COMMAND_SECONDS)
+
+    def read(self, size: int, seconds: float = _COMMAND_SECONDS) -> bytes:
+        return self._read(lambda: self._process.stdout.readexactly(size), seconds)
+
+    def skip_past(self, marker: bytes) -> None:
+        self._read(lambda: self._process.stdout.readuntil(marker), _COMMAND_SECONDS)
+
+    def close(self) -> None:
+        """End its input, and give it time to clean up."""
+
+        async def close() -> None:
+            self._process.stdin.write_eof()
+            await self._process.wait_closed()
+
+        with suppress(DeviceError):
+            self._connection.wait(close, _CONNECT_SECONDS)
+
+    def _read(self, step: Callable[[], Awaitable[bytes]], seconds: float) -> bytes:
+        async def read() -> bytes:
+            try:
+                return await step()
+            except asyncio.IncompleteReadError:
+                await self._listener
+                said = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+                raise DeviceError(
+                    f"The program on {self._connection.address} has ended, or the connection was "
+                    f"lost{f' ({said})' * bool(said)}. Check the host, and try again."
+                ) from None
+
+        return self._connection.wait(read, seconds)
+
+    async def _keep_last_errors(self) -> None:
+        with suppress(Exception):  # The reader of the output reports a lost connection.
+            while data := await self._process.stderr.read(_ERROR_BYTES):
+                self._errors = (self._errors + data)[-_ERROR_BYTES:]

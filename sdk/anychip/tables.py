@@ -1,0 +1,12 @@
+"""A compiler's account of a model, which `anychip inspect` prints."""
+
+from collections.abc import Sequence
+
+import attrs
+
+
+@attrs.frozen
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | int | float]]

@@ -1,0 +1,57 @@
+"""Every chip runs a quantised network, and gives the very same numbers."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+
+import anychip
+from anychip import Device
+from anychip.testing import networks
+from anychip.testing.pictures import Array
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("quantised") / "model.anychip"
+    anychip.compile(networks.quantised(), input_type="int4").save(path)
+    return path
+
+
+def rows(count: int) -> Array:
+    return np.random.default_rng(count).integers(-8, 8, (count, *networks.QUANTISED_SHAPE), np.int8)
+
+
+@pytest.mark.parametrize("count", [1, 3, 50])
+def test_a_quantised_model_is_exact(device: Device, bundle: Path, count: int) -> None:
+    model, expected = device.load(bundle), networks.quantised_scores(rows(count))
+    for dtype in (np.float32, np.int8):
+        np.testing.assert_array_equal(model(rows(count).astype(dtype))[0], expected, strict=True)
+
+
+def test_a_quantised_model_maps_past_a_bad_row(device: Device, bundle: Path) -> None:
+    inputs = [*rows(70)[:5], rows(1)[0, :1], *rows(70)[5:]]
+    results = list(device.load(bundle).map(inputs, on_error="yield"))
+    assert [index for index, outputs in enumerate(results) if outputs.error] == [5]
+    scores = np.concatenate([outputs[0] for outputs in results if not outputs.error])
+    np.testing.assert_array_equal(scores, networks.quantised_scores(rows(70)))
+
+
+def test_threads_share_quantised_models(device: Device, bundle: Path) -> None:
+    models = [device.load(bundle), device.load(bundle)]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda n: models[n % 2](rows(n))[0], range(1, 9)))
+    for count, scores in enumerate(results, 1):
+        np.testing.assert_array_equal(scores, networks.quantised_scores(rows(count)))
+    device.close()
+    with pytest.raises(anychip.ClosedError):
+        models[0](rows(1))
+
+
+def test_a_quantised_bundle_for_another_target_is_refused(device: Device, bundle: Path) -> None:
+    own = anychip.Bundle.load(bundle)
+    flipped = attrs.evolve(own.target, simulated=not own.target.simulated)
+    with pytest.raises(anychip.BundleError, match="was compiled for"):
+        device.load(attrs.evolve(own, manifest=attrs.evolve(own.manifest, target=flipped)))

@@ -1,0 +1,33 @@
+"""Every array is C-contiguous. native/kernels.h gives the layouts."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Bytes = NDArray[np.uint8]
+_Ints = NDArray[np.int32]
+
+def instruction_sets() -> tuple[str, ...]: ...
+def multiply(
+    instruction_set: str,
+    frames: _Bytes,
+    frame_bytes: int,
+    starts: _Ints,
+    offsets: _Ints,
+    weights: NDArray[np.int8],
+    safe_quads: int,
+    thresholds: _Ints | None,
+    out: _Bytes | _Ints,
+    /,
+) -> None: ...
+def multiply_depthwise(
+    frames: _Bytes,
+    frame_bytes: int,
+    starts: _Ints,
+    offsets: _Ints,
+    weights: NDArray[np.int16],
+    out: _Ints,
+    /,
+) -> None: ...
+def threshold(values: _Ints, thresholds: _Ints, out: _Bytes, /) -> None: ...
+def look_up(codes: _Bytes, table: _Bytes, out: _Bytes, /) -> None: ...
+def unpack(words: _Bytes, bits: int, flip: int, out: _Bytes, /) -> None: ...

@@ -1,0 +1,63 @@
+"""The simulated bitfile: a line of text, then a zip of design.json and its arrays.
+
+A real one starts with a short binary length. PYNQ reads the text as a length past the header's
+fields, and gives up before it touches the FPGA.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from typing import Any
+
+import attrs
+import numpy as np
+
+from anychip_sim.xilinx.design import Design
+
+MAGIC = b"ANYCHIP SIMULATED BITFILE: no synthesis made it, and no FPGA can load it.\n"
+FORMAT_VERSION = 1
+_MOST_BYTES = 1 << 30  # A Zynq's whole on-chip memory is under 10 MB.
+
+
+def write(design: Design) -> bytes:
+    data = io.BytesIO(MAGIC)
+    data.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(data, "a") as archive:
+
+        def add(name: str, content: bytes) -> str:
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            return name
+
+        def stored(array: Any) -> dict[str, str]:
+            np.save(content := io.BytesIO(), array)
+            return {"array": add(f"{len(archive.namelist())}.npy", content.getvalue())}
+
+        keys = {"format_version": FORMAT_VERSION, **attrs.asdict(design)}
+        add("design.json", json.dumps(keys, default=stored).encode())
+    return data.getvalue()
+
+
+def read(data: bytes) -> Design:
+    """Raises ValueError with what is wrong."""
+    if not data.startswith(MAGIC):
+        raise ValueError(
+            "it is not a simulated bitfile, and the simulator cannot run a real one. "
+            "Compile the model with --backend xilinx-sim"
+        )
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
+                raise ValueError(f"it unpacks to over {_MOST_BYTES:,} bytes")
+
+            def loaded(keys: dict[str, Any]) -> Any:
+                if keys.keys() != {"array"}:
+                    return keys
+                return np.load(io.BytesIO(archive.read(keys["array"])), allow_pickle=False)
+
+            keys = json.loads(archive.read("design.json"), object_hook=loaded)
+        if keys.pop("format_version") > FORMAT_VERSION:
+            raise ValueError("it comes from a newer release. Upgrade anychip")
+        return Design.from_dict(keys)
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError) as error:
+        raise ValueError(f"it is damaged ({error}). Compile it again") from error

@@ -1,0 +1,87 @@
+"""Each kind of layer as a function of its inputs' codes, with the coding of its result."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from anychip_sim.xilinx.design import Layer
+from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.products import Product
+from anychip_sim.xilinx.engine.thresholds import Thresholds, counted, in_codes
+
+Unit = tuple[Callable[..., Array], Coding]
+
+
+def build(layer: Layer, shape: tuple[int, ...], given: Sequence[Coding], simd: str) -> Unit:
+    """`shape` is that of the first input. The caller gives the result the layer's shape."""
+    first = given[0]
+    match layer.kind:
+        case "product" | "depthwise":
+            product = Product(layer, shape, first, simd)
+            return product, product.coding
+        case "threshold":
+            assert layer.thresholds is not None
+            return Thresholds(in_codes(layer.thresholds, first.step, first.lowest)), counted(layer)
+        case "reshape":
+            return lambda codes: codes, first
+        case "pad":
+            return _pad(layer, first)
+        case "max":
+            return lambda codes: functools.reduce(np.maximum, _taps(layer, codes)), first
+        case "sum":
+            return _sum(layer, first)
+        case "add":
+            other = given[1]
+            add = lambda a, b: first.values(a) + other.values(b)  # noqa: E731
+            return _on_values(add, first.lowest + other.lowest, first.highest + other.highest)
+        case "top_k":
+            return _top_k(layer.shape[-1], math.prod(shape) // math.prod(layer.shape[:-1]))
+    raise ValueError(f"the engine has no {layer.kind} layer")
+
+
+def _on_values(function: Callable[..., Array], lowest: int, highest: int) -> Unit:
+    coding = Coding(lowest, highest - lowest)
+    if coding.top >= 2**31:
+        raise ValueError("a layer needs more than the engine's 32 bits")
+    return lambda *codes: (function(*codes) - lowest).astype(coding.dtype), coding
+
+
+def _pad(layer: Layer, given: Coding) -> Unit:
+    top, left, bottom, right = layer.padding
+    widths = ((0, 0), (top, bottom), (left, right), (0, 0))
+    if given.step == 2:  # The unit sends clear bits, which are -1 on a bipolar stream.
+        return lambda codes: np.pad(codes, widths), given
+    if given.lowest <= 0 <= given.highest:
+        return lambda codes: np.pad(codes, widths, constant_values=-given.lowest), given
+    span = min(given.lowest, 0), max(given.highest, 0)
+    return _on_values(lambda codes: np.pad(given.values(codes), widths), *span)
+
+
+def _sum(layer: Layer, given: Coding) -> Unit:
+    assert layer.window
+    area, shift = math.prod(layer.window.size), layer.shift
+
+    def pool(codes: Array) -> Array:
+        return functools.reduce(np.add, _taps(layer, given.values(codes))) >> shift
+
+    return _on_values(pool, area * given.lowest >> shift, area * given.highest >> shift)
+
+
+def _taps(layer: Layer, frames: Array) -> list[Array]:
+    """For each pixel of the window, that pixel of every window."""
+    assert layer.window
+    (down, across), (height, width) = layer.window.stride, layer.shape[:2]
+    corners = np.array([*np.ndindex(*layer.window.size)]) * layer.window.dilation
+    return [frames[:, y::down, x::across][:, :height, :width] for y, x in corners.tolist()]
+
+
+def _top_k(k: int, classes: int) -> Unit:
+    """Ties go to the lowest index."""
+
+    def best(codes: Array) -> Array:
+        rows = codes.reshape(-1, classes)
+        return rows.argmax(1) if k == 1 else np.argsort(-rows.astype(int), 1, "stable")[:, :k]
+
+    return _on_values(best, 0, classes - 1)

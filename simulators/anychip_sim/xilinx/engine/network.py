@@ -1,0 +1,62 @@
+"""A whole design, from the input DMA's bytes to the output DMA's."""
+
+import math
+
+import attrs
+import numpy as np
+
+from anychip_sim.xilinx import _native
+from anychip_sim.xilinx.design import Design, Layer
+from anychip_sim.xilinx.engine import layers
+from anychip_sim.xilinx.engine.coding import Array, WordFormat
+
+_BLOCK_BYTES = 1 << 19  # of the largest tensor, so that a layer reads the last one's from the cache
+_TILE_ROWS = 6
+
+
+class Network:
+    """Raises ValueError for a design that it cannot compute exactly."""
+
+    def __init__(self, design: Design, simd: str | None = None) -> None:
+        self._design, self._simd = design, simd or _native.instruction_sets()[0]
+        self.layers = {layer.name: layer for layer in design.layers}
+        self._in, self._out = (
+            WordFormat.of(s.type, s.lanes) for s in (design.input, design.output)
+        )
+        if self._in.bits > 24:
+            raise ValueError(f"the engine takes no {design.input.type} input")
+        self.input_bytes = math.prod(design.input.shape) // self._in.lanes * self._in.word_bytes
+        self.output_bytes = math.prod(design.output.shape) // self._out.lanes * self._out.word_bytes
+        largest = max(map(math.prod, [design.input.shape, *(each.shape for each in design.layers)]))
+        self._block = max(1, _BLOCK_BYTES // largest // _TILE_ROWS) * _TILE_ROWS
+        self._build()
+
+    def set_weights(self, name: str, weights: Array) -> None:
+        layer: Layer = self.layers[name]
+        if layer.weights is None or not np.array_equal(weights, layer.weights):
+            self.layers[name] = attrs.evolve(layer, weights=weights)
+            self._build()
+
+    def __call__(self, packed: Array) -> Array:
+        """Both have a row of bytes for each frame."""
+        design, result = self._design, np.empty((len(packed), self.output_bytes), np.uint8)
+        for start in range(0, len(packed), self._block):
+            block = packed[start : start + self._block]
+            tensors = {design.input.tensor: self._in.unpack(block).reshape(-1, *design.input.shape)}
+            for layer, unit in self._units:
+                made = unit(*(tensors[name] for name in layer.inputs))
+                tensors[layer.name] = made.reshape(-1, *layer.shape)
+            values = self._result_coding.values(tensors[design.output.tensor])
+            result[start : start + len(block)] = self._out.pack(values).reshape(len(block), -1)
+        return result
+
+    def _build(self) -> None:
+        source = self._design.input
+        shapes, codings = {source.tensor: source.shape}, {source.tensor: self._in.coding}
+        self._units = []
+        for name, layer in self.layers.items():
+            given = [codings[each] for each in layer.inputs]
+            unit, codings[name] = layers.build(layer, shapes[layer.inputs[0]], given, self._simd)
+            shapes[name] = layer.shape
+            self._units.append((layer, unit))
+        self._result_coding = codings[self._design.output.tensor]

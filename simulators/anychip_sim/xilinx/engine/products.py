@@ -1,0 +1,116 @@
+"""Dense, convolution and depthwise layers, laid out for the native kernels."""
+
+import functools
+import math
+
+import numpy as np
+
+from anychip_sim.xilinx import _native
+from anychip_sim.xilinx.design import Layer
+from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.thresholds import Thresholds, counted, in_codes
+
+_PANEL = 16  # columns
+_INT16_MAX, _INT32_MAX = 2**15 - 1, 2**31 - 1
+
+
+class Product:
+    """`coding` describes its result."""
+
+    def __init__(self, layer: Layer, shape: tuple[int, ...], given: Coding, simd: str) -> None:
+        assert layer.weights is not None
+        self._simd, self._frame_bytes = simd, math.prod(shape)
+        self._bytes_in = math.ceil(given.top.bit_length() / 8)
+        if layer.window is None:  # FINN drops a flatten before a dense layer.
+            shape = (self._frame_bytes // len(layer.weights), len(layer.weights))
+        self._starts, taps = _windows(layer, shape)
+        weights = layer.weights.astype(np.int64)
+        # A column's result is gain * (codes @ weights) + bias.
+        if layer.xnor:
+            gain, bias, weights = 1, (1 - weights).sum(0), 2 * weights - 1
+        else:
+            gain, bias = given.step, given.lowest * weights.sum(0)
+        least, most = (given.top * side(weights, 0).sum(0) for side in (np.minimum, np.maximum))
+        lowest, highest = int((gain * least + bias).min()), int((gain * most + bias).max())
+        if highest - lowest > _INT32_MAX or np.abs(weights).max() > _INT16_MAX:
+            raise ValueError(f"{layer.name} needs more than the engine's 32-bit sums")
+
+        self._columns, self._is_depthwise = weights.shape[1], layer.kind == "depthwise"
+        if self._is_depthwise:
+            self._offsets, self._weights = taps, weights.astype(np.int16, order="C")
+        else:
+            offsets = (taps[:, None] + np.arange(shape[-1])).ravel()
+            self._lay_out(offsets, weights, min(given.top, 255))
+        self._fused = self._after = None
+        if layer.thresholds is None:
+            self.coding = Coding(lowest, highest - lowest)
+            self._gain, self._bias = np.int32(gain), (bias - lowest).astype(np.int32)
+            return
+        self.coding = counted(layer)
+        thresholds = in_codes(layer.thresholds, gain, bias[:, None])
+        if self._is_depthwise or self._bytes_in > 1:
+            self._after = Thresholds(thresholds)
+        else:
+            self._fused = np.ascontiguousarray(_in_panels(thresholds.T).transpose(1, 0, 2))
+
+    def __call__(self, codes: Array) -> Array:
+        if self._bytes_in == 1:
+            result = self._multiply(codes)
+        else:  # A wide input goes through a byte at a time.
+            shifts = range(0, 8 * self._bytes_in, 8)
+            parts = (self._multiply((codes >> s).astype(np.uint8)) << s for s in shifts)
+            result = functools.reduce(np.add, parts)
+        if self._after:
+            result = self._after(result)
+        elif self._fused is None:
+            result = (result * self._gain + self._bias).astype(self.coding.dtype, copy=False)
+        return result
+
+    def _multiply(self, codes: Array) -> Array:
+        rows, frames = len(codes) * len(self._starts), codes.ravel()
+        out: Array = np.empty((rows, self._columns), np.int32 if self._fused is None else np.uint8)
+        windows = self._frame_bytes, self._starts, self._offsets
+        if self._is_depthwise:
+            _native.multiply_depthwise(frames, *windows, self._weights, out)
+            return out
+        if self._starts[-1] + self._offsets.max() + 4 > self._frame_bytes:
+            frames = np.concatenate([frames, np.zeros(3, np.uint8)])  # for the last quad to read
+        weights: Array = self._weights
+        _native.multiply(self._simd, frames, *windows, weights, self._safe, self._fused, out)
+        return out
+
+    def _lay_out(self, offsets: Array, weights: Array, top: int) -> None:
+        """Cover the window with runs of four bytes. Those outside it get a weight of zero."""
+        quads: list[int] = []
+        for offset in offsets.tolist():
+            if not quads or offset >= quads[-1] + 4:
+                quads.append(offset)
+        index = np.searchsorted(quads, offsets, "right") - 1
+        rest = np.zeros((len(quads), 4, self._columns), np.int64)
+        rest[index, offsets - np.array(quads)[index]] = weights
+        # The instruction adds two products in 16 bits, so large weights are split into a sum.
+        limit, parts = min(127, _INT16_MAX // (2 * max(top, 1))), list[Array]()
+        while rest.any() or not parts:
+            parts.append(rest.clip(-limit, limit))
+            rest = rest - parts[-1]
+        self._safe = _INT16_MAX // max(2 * top * int(np.abs(parts[0]).max()), 1)
+        self._offsets = np.array(quads * len(parts), np.int32)
+        panels = _in_panels(np.concatenate(parts)).transpose(2, 0, 3, 1)
+        self._weights = panels.reshape(len(panels), -1, 4 * _PANEL).astype(np.int8, order="C")
+
+
+def _in_panels(array: Array) -> Array:
+    """The last axis, filled up and cut into panels."""
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % _PANEL)]
+    return np.pad(array, widths).reshape(*array.shape[:-1], -1, _PANEL)
+
+
+def _windows(layer: Layer, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Where each window starts in a frame, and where each of its pixels is from there."""
+    pixels = np.arange(0, math.prod(shape), shape[-1], dtype=np.int32)
+    if layer.window is None:
+        return pixels, pixels[:1]
+    grid, window = pixels.reshape(shape[:-1]), layer.window
+    starts = grid[:: window.stride[0], :: window.stride[1]][: layer.shape[0], : layer.shape[1]]
+    taps = grid[:: window.dilation[0], :: window.dilation[1]][: window.size[0], : window.size[1]]
+    return starts.ravel(), taps.ravel()

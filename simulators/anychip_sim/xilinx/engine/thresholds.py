@@ -1,0 +1,42 @@
+"""FINN's activation: how many of its channel's thresholds a value reaches."""
+
+import numpy as np
+
+from anychip_sim.xilinx import _native
+from anychip_sim.xilinx.design import Layer
+from anychip_sim.xilinx.engine.coding import Array, Coding
+
+_INT32 = np.iinfo(np.int32)
+
+
+def counted(layer: Layer) -> Coding:
+    """The coding of a layer whose codes are such counts."""
+    assert layer.thresholds is not None
+    steps = layer.thresholds.shape[1]
+    if steps > 255:
+        raise ValueError(f"{layer.name} gives more than the engine's 8 bits")
+    return Coding(-1, steps, 2) if layer.bipolar else Coding(layer.lowest, steps)
+
+
+def in_codes(thresholds: Array, gain: int, bias: Array | int) -> Array:
+    """For x, where the thresholds were for gain * x + bias."""
+    least: Array = np.ceil((thresholds.astype(np.float64) - bias) / gain)
+    return least.clip(_INT32.min, _INT32.max).astype(np.int32)
+
+
+class Thresholds:
+    """From a row of thresholds for each channel, or one for all."""
+
+    def __init__(self, thresholds: Array) -> None:
+        self._by_step = np.ascontiguousarray(thresholds.T)
+        table = [np.searchsorted(row, np.arange(256), "right") for row in np.sort(thresholds)]
+        self._table = np.array(table, np.uint8)
+
+    def __call__(self, codes: Array) -> Array:
+        rows = np.ascontiguousarray(codes).reshape(-1, len(self._table))
+        out = np.empty(rows.shape, np.uint8)
+        if codes.dtype == np.uint8:
+            _native.look_up(rows, self._table, out)
+        else:
+            _native.threshold(rows, self._by_step, out)
+        return out

@@ -1,0 +1,77 @@
+"""One simulated board's whole state."""
+
+from collections import Counter
+
+import attrs
+
+from anychip_sim.xilinx import rules
+from anychip_sim.xilinx.boards import Board
+from anychip_sim.xilinx.clocks import Clocks
+from anychip_sim.xilinx.design import Design
+from anychip_sim.xilinx.dma import CONTROL, Dma
+from anychip_sim.xilinx.fabric import Fabric
+from anychip_sim.xilinx.faults import Stall
+from anychip_sim.xilinx.hwh import Handoff
+from anychip_sim.xilinx.log import Log, call
+from anychip_sim.xilinx.memory import Bytes, Memory
+
+
+class Machine:
+    def __init__(self, board: Board, memory_bytes: int, simd: str | None) -> None:
+        self.board, self._simd = board, simd
+        self.log, self.clocks = Log(), Clocks(board)
+        self.memory = Memory(board.memory_base, memory_bytes, self.log)
+        self.fabric: Fabric | None = None
+        self.stalls: list[Stall] = []
+        self.counts: Counter[str] = Counter()  # downloads, frames and cycles
+        self.modelled_seconds = 0.0
+        self.is_root = True
+
+    def download(self, design: Design, handoff: Handoff) -> None:
+        """Raises ValueError."""
+        if design.part != self.board.part:
+            raise ValueError(f"it is for the {design.board}, and this board is a {self.board.name}")
+        with self.memory.lock:
+            fabric = Fabric(design, handoff.ip_dict, self.memory, self.log, self._simd)
+            for dma in self.fabric.dmas if self.fabric else ():
+                dma.stop()
+            self.fabric = fabric
+            self.clocks.set_pl_clk(0, *handoff.divisors)
+            self.counts["downloads"] += 1
+
+    def read(self, address: int) -> int:
+        with self.memory.lock:
+            block, offset = self._block_at(address, "MMIO.read")
+            if isinstance(block, Dma):
+                if offset == CONTROL:
+                    self._advance(block)
+                return block.read(offset)
+            return 0 if block is None else int(block[offset : offset + 4].view("<u4")[0])
+
+    def write(self, address: int, value: int) -> None:
+        with self.memory.lock:
+            block, offset = self._block_at(address, "MMIO.write")
+            if isinstance(block, Dma):
+                if block.write(offset, value):
+                    self._count_start(block)
+            elif block is not None:
+                block[offset : offset + 4].view("<u4")[0] = value
+
+    def _block_at(self, address: int, name: str) -> tuple[Dma | Bytes | None, int]:
+        if found := self.fabric and self.fabric.block_at(address):
+            return found
+        self.log.note(rules.UNMAPPED, call(name), f"nothing is at {address:#x}")
+        return None, 0
+
+    def _advance(self, polled: Dma) -> None:
+        assert self.fabric
+        design, mhz = self.fabric.design, self.clocks.get_pl_clk(0)
+        if frames := self.fabric.advance(polled, mhz):
+            cycles = design.latency_cycles + (frames - 1) * design.frame_cycles
+            self.counts.update(frames=frames, cycles=cycles)
+            self.modelled_seconds += cycles / mhz / 1e6
+
+    def _count_start(self, dma: Dma) -> None:
+        later = [attrs.evolve(s, start=s.start - (s.dma == dma.name)) for s in self.stalls]
+        dma.stalled |= any(not stall.start for stall in later)
+        self.stalls = [stall for stall in later if stall.start]

@@ -1,0 +1,64 @@
+// The engine's inner loops. Activations are unsigned bytes, and all arithmetic is exact.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace anychip {
+
+constexpr int tile_rows = 6, tile_columns = 16;  // 12 AVX2 accumulators
+constexpr int quad_weights = 4 * tile_columns;
+
+// Where a frame's windows lie: each is the bytes at start + offset, for every offset.
+struct Windows {
+  const uint8_t* frames;
+  size_t frame_count, frame_bytes;
+  const int32_t* starts;
+  size_t start_count;
+  const int32_t* offsets;
+  size_t offset_count;
+};
+
+// A dense or convolution layer. Each offset of its windows stands for four bytes in a row.
+struct Product {
+  const int8_t* weights;  // [panel][offset][column][4], a panel being `tile_columns` columns
+  size_t columns;
+  size_t safe_quads;          // how many a 16-bit sum can take
+  const int32_t* thresholds;  // [panel][step][column], or null for the sums themselves
+  size_t steps;
+};
+
+using Sums = int32_t[tile_rows][tile_columns];
+using Counts = uint8_t[tile_rows][tile_columns];
+
+struct Kernels {
+  const char* name;
+  void (*sum)(const uint8_t* const* rows, const int32_t* offsets, const int8_t* weights,
+              size_t quads, size_t safe_quads, Sums& sums);
+  // How many of its column's thresholds each sum reaches.
+  void (*count)(const Sums& sums, const int32_t* thresholds, size_t steps, Counts& counts);
+};
+
+extern const Kernels portable, avx2;
+std::vector<const Kernels*> usable_kernels();  // the fastest first
+
+// `out` has a row for each window: uint8 counts with thresholds, otherwise int32 sums.
+void multiply(const Kernels& kernels, const Windows& windows, const Product& product, void* out);
+
+// Each offset stands for `channels` bytes, and has a weight for each.
+void multiply_depthwise(const Windows& windows, const int16_t* weights, size_t channels,
+                        int32_t* out);
+
+// `thresholds` is [step][channel].
+void threshold(const int32_t* values, size_t rows, size_t channels, const int32_t* thresholds,
+               size_t steps, uint8_t* out);
+
+// `table` is [channel][256].
+void look_up(const uint8_t* codes, size_t rows, size_t channels, const uint8_t* table,
+             uint8_t* out);
+
+// A byte for each lane of each stream word, with the bits of `flip` inverted.
+void unpack(const uint8_t* words, size_t count, int bits, size_t lanes, uint8_t flip, uint8_t* out);
+
+}  // namespace anychip

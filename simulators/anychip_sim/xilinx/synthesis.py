@@ -1,0 +1,151 @@
+"""Stands in for Vivado: turns FINN's hardware layers into a simulated bitfile and its .hwh."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from anychip_sim.xilinx import bitfile, hwh
+from anychip_sim.xilinx.boards import board_named
+from anychip_sim.xilinx.design import Design, Layer, Stream, WeightPort, Window
+from anychip_sim.xilinx.engine import Network
+
+_SUMS = ("QuantAvgPool", "AccPool")
+
+
+def synthesise(
+    dataflow: bytes, board: str, accelerator: Mapping[str, Any], performance: bytes
+) -> tuple[bytes, bytes]:
+    """From FINN's folded graph, the streams and weight files of its driver, and its estimates.
+
+    Raises ValueError for a design that the engine cannot compute.
+    """
+    graph, estimates = _Graph(onnx.load_model_from_string(dataflow).graph), json.loads(performance)
+
+    def stream(keys: Mapping[str, Any], tensor: str) -> Stream:
+        own = {key: keys[key] for key in ("dma", "type", "lanes")}
+        return Stream(**own, tensor=graph.source(tensor), shape=graph.shapes[tensor])
+
+    layers = tuple(filter(None, map(graph.layer, graph.nodes)))
+    chip = board_named(board)
+    design = Design(
+        board=chip.name,
+        part=chip.part,
+        clock_mhz=accelerator["fclk0_mhz"],
+        latency_cycles=estimates["critical_path_cycles"],
+        frame_cycles=estimates["max_cycles"],
+        input=stream(accelerator["inputs"][0], graph.input),
+        output=stream(accelerator["outputs"][0], graph.output),
+        layers=layers,
+        weight_ports=tuple(graph.weight_ports(accelerator)),
+    )
+    Network(design)
+    return bitfile.write(design), hwh.write(design, chip)
+
+
+class _Graph:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.nodes, self.input, self.output = graph.node, graph.input[0].name, graph.output[0].name
+        self.shapes = {
+            value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim[1:])
+            for value in (*graph.input, *graph.value_info, *graph.output)
+        }
+        self._constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        self._sources: dict[str, str] = {}
+        self._windows: dict[str, Window] = {}
+
+    def source(self, tensor: str) -> str:
+        """The layer that makes a tensor, or the input."""
+        return self._sources.get(tensor, tensor)
+
+    def layer(self, node: onnx.NodeProto) -> Layer | None:
+        """None for a unit that only passes its stream on."""
+        op, keys = node.op_type.partition("_")[0], _attributes(node)
+        if op in ("ConvolutionInputGenerator", "DuplicateStreams"):
+            self._sources |= dict.fromkeys(node.output, self.source(node.input[0]))
+            if op != "DuplicateStreams":
+                window = keys["ConvKernelDim"], keys["Stride"], keys["Dilation"]
+                self._windows[node.output[0]] = Window(*window)
+            return None
+        self._sources[node.output[0]] = node.name
+        layer = Layer(
+            name=node.name,
+            kind="reshape",
+            inputs=tuple(self.source(name) for name in node.input if name not in self._constants),
+            shape=self.shapes[node.output[0]],
+            window=self._windows.get(node.input[0]),
+        )
+        return attrs.evolve(layer, **self._particulars(node, op, keys))
+
+    def weight_ports(self, accelerator: Mapping[str, Any]) -> list[WeightPort]:
+        blocks = {}
+        for path in accelerator["runtime_weights"]:  # PARTITION_INDEX_LAYER.dat
+            partition, _, layer = path.rpartition("/")[2].removesuffix(".dat").split("_", 2)
+            blocks[layer] = f"StreamingDataflowPartition_{partition}"
+        dmas = iter(keys["dma"] for keys in accelerator["external_weights"])
+        ports = []
+        for node in self.nodes:
+            keys = _attributes(node)
+            streamed = keys.get("mem_mode") == "external"
+            if not (streamed or node.name in blocks):
+                continue
+            if not node.op_type.startswith("MVAU"):
+                raise ValueError(f"the engine loads weights only into MVAUs, not {node.name}")
+            port = WeightPort(
+                block=next(dmas) if streamed else blocks[node.name],
+                layer=node.name,
+                type="BINARY" if _is_xnor(keys) else keys["weightDataType"],
+                pe=keys["PE"],
+                simd=keys["SIMD"],
+                streamed=streamed,
+            )
+            ports.append(port)
+        return ports
+
+    def _particulars(self, node: onnx.NodeProto, op: str, keys: dict[str, Any]) -> dict[str, Any]:
+        constants = [self._constants[name] for name in node.input if name in self._constants]
+        match op:
+            case "MVAU" | "VVAU":
+                weights = (
+                    constants[0] if op == "MVAU" else constants[0].reshape(keys["Channels"], -1).T
+                )
+                weights = weights > 0 if _is_xnor(keys) else weights
+                kind = "product" if op == "MVAU" else "depthwise"
+                own = {"kind": kind, "weights": weights.astype(np.int32), "xnor": _is_xnor(keys)}
+                return own if keys.get("noActivation") else own | _activation(keys, constants[1])
+            case "Thresholding":
+                return {"kind": "threshold"} | _activation(keys, constants[0])
+            case "FMPadding":
+                return {"kind": "pad", "padding": keys["Padding"]}
+            case "Pool" if keys["Function"] == "MaxPool":
+                return {"kind": "max"}
+            case "Pool" if keys["Function"] in _SUMS:
+                return {"kind": "sum", "shift": keys["Size"] * (keys["Function"] == _SUMS[0])}
+            case "StreamingMaxPool":  # AMD's FINN
+                return {"kind": "max", "window": Window(keys["PoolDim"], keys["PoolDim"])}
+            case "ElementwiseAdd" | "AddStreams" if not constants:
+                return {"kind": "add"}
+            case "LabelSelect":
+                return {"kind": "top_k"}
+            case "Reshape":
+                return {}
+        raise ValueError(f"the engine has no unit for {node.name}")
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {key: v.decode() if isinstance(v, bytes) else v for key, v in values.items()}
+
+
+def _is_xnor(keys: Mapping[str, Any]) -> bool:
+    both_bipolar = keys["inputDataType"] == keys["weightDataType"] == "BIPOLAR"
+    return both_bipolar or bool(keys.get("binaryXnorMode"))
+
+
+def _activation(keys: Mapping[str, Any], thresholds: Any) -> dict[str, Any]:
+    is_bipolar = keys["outputDataType"] == "BIPOLAR"
+    return {"thresholds": thresholds, "lowest": keys.get("ActVal", 0), "bipolar": is_bipolar}
