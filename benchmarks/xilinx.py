@@ -83,7 +83,12 @@ def _peers(
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     with warnings.catch_warnings(action="ignore"), tempfile.NamedTemporaryFile() as file:
-        keys = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+        keys = {
+            "keep_initializers_as_inputs": False,
+            "dynamo": False,
+            "input_names": ["x"],
+            "dynamic_axes": {"x": {0: "batch"}},
+        }
         export_onnx_qcdq(module, torch.from_numpy(inputs[:1]), file.name, **keys)
         session = onnxruntime.InferenceSession(file.name, settings)
     lowered = anychip.open("cpu,threads=1").load(anychip.compile(bundle, backend="cpu"))

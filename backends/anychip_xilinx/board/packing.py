@@ -155,7 +155,10 @@ def _squeezed(lanes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
             pairs >>= number(room)
             fields = pairs.astype(fields.dtype)
         else:
-            fields = (pairs & number(2**bits - 1)) | (pairs >> number(room) << number(bits))
+            upper = pairs >> number(room)
+            upper <<= number(bits)
+            pairs &= number(2**bits - 1)
+            fields = np.bitwise_or(pairs, upper, pairs)
         bits *= 2
     whole = fields.view(np.uint8)
     return whole if bits == 8 else _first_bytes(whole.reshape(len(fields), -1), bits // 8)

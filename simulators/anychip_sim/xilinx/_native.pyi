@@ -19,6 +19,25 @@ def multiply(
     out: _Bytes | _Ints,
     /,
 ) -> None: ...
+def multiply_by_table(
+    frames: _Bytes,
+    frame_bytes: int,
+    starts: _Ints,
+    offsets: _Ints,
+    levels: int,
+    tables: _Bytes,
+    pairs: _Bytes,
+    nibble_run: int,
+    byte_run: int,
+    thresholds: NDArray[np.int16],
+    out: _Bytes,
+    /,
+) -> None:
+    """It needs AVX2."""
+
+def maximum(
+    frames: _Bytes, frame_bytes: int, starts: _Ints, offsets: _Ints, out: _Bytes, /
+) -> None: ...
 def multiply_depthwise(
     frames: _Bytes,
     frame_bytes: int,

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
 from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.layout import windows
 from anychip_sim.xilinx.engine.products import Product
 from anychip_sim.xilinx.engine.thresholds import Thresholds, counted, in_codes
 
@@ -29,7 +31,7 @@ def build(layer: Layer, shape: tuple[int, ...], given: Sequence[Coding], simd: s
         case "pad":
             return _pad(layer, first)
         case "max":
-            return lambda codes: functools.reduce(np.maximum, _taps(layer, codes)), first
+            return _maximum(layer, shape), first
         case "sum":
             return _sum(layer, first)
         case "add":
@@ -57,6 +59,19 @@ def _pad(layer: Layer, given: Coding) -> Unit:
         return lambda codes: np.pad(codes, widths, constant_values=-given.lowest), given
     span = min(given.lowest, 0), max(given.highest, 0)
     return _on_values(lambda codes: np.pad(given.values(codes), widths), *span)
+
+
+def _maximum(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+    starts, taps = windows(layer, shape)
+
+    def pool(codes: Array) -> Array:
+        if codes.dtype != np.uint8:
+            return functools.reduce(np.maximum, _taps(layer, codes))
+        out = np.empty((len(codes) * len(starts), shape[-1]), np.uint8)
+        _native.maximum(codes.ravel(), codes[0].size, starts, taps, out)
+        return out
+
+    return pool
 
 
 def _sum(layer: Layer, given: Coding) -> Unit:

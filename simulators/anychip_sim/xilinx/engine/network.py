@@ -10,7 +10,7 @@ from anychip_sim.xilinx.design import Design, Layer
 from anychip_sim.xilinx.engine import layers
 from anychip_sim.xilinx.engine.coding import Array, WordFormat
 
-_BLOCK_BYTES = 1 << 19  # of the largest tensor, so that a layer reads the last one's from the cache
+_BLOCK_BYTES = 1 << 18  # of the largest tensor, so that a layer reads the last one's from the cache
 _TILE_ROWS = 6
 
 
@@ -28,7 +28,7 @@ class Network:
         self.input_bytes = math.prod(design.input.shape) // self._in.lanes * self._in.word_bytes
         self.output_bytes = math.prod(design.output.shape) // self._out.lanes * self._out.word_bytes
         largest = max(map(math.prod, [design.input.shape, *(each.shape for each in design.layers)]))
-        self._block = max(1, _BLOCK_BYTES // largest // _TILE_ROWS) * _TILE_ROWS
+        self._block = max(2, _BLOCK_BYTES // largest // _TILE_ROWS) * _TILE_ROWS
         self._build()
 
     def set_weights(self, name: str, weights: Array) -> None:

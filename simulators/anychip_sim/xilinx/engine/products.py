@@ -8,6 +8,8 @@ import numpy as np
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
 from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.layout import aligned, in_panels, windows
+from anychip_sim.xilinx.engine.tables import Tables
 from anychip_sim.xilinx.engine.thresholds import Thresholds, counted, in_codes
 
 _PANEL = 16  # columns
@@ -23,7 +25,7 @@ class Product:
         self._bytes_in = math.ceil(given.top.bit_length() / 8)
         if layer.window is None:  # FINN drops a flatten before a dense layer.
             shape = (self._frame_bytes // len(layer.weights), len(layer.weights))
-        self._starts, taps = _windows(layer, shape)
+        self._starts, taps = windows(layer, shape)
         weights = layer.weights.astype(np.int64)
         # A column's result is gain * (codes @ weights) + bias.
         if layer.xnor:
@@ -41,7 +43,7 @@ class Product:
         else:
             offsets = (taps[:, None] + np.arange(shape[-1])).ravel()
             self._lay_out(offsets, weights, min(given.top, 255))
-        self._fused = self._after = None
+        self._fused = self._after = self._tables = None
         if layer.thresholds is None:
             self.coding = Coding(lowest, highest - lowest)
             self._gain, self._bias = np.int32(gain), (bias - lowest).astype(np.int32)
@@ -51,9 +53,15 @@ class Product:
         if self._is_depthwise or self._bytes_in > 1:
             self._after = Thresholds(thresholds)
         else:
-            self._fused = np.ascontiguousarray(_in_panels(thresholds.T).transpose(1, 0, 2))
+            self._fused = aligned(in_panels(thresholds.T, _PANEL).transpose(1, 0, 2), np.int32)
+            if simd == "avx2" and self._frame_bytes % 2 == 0:
+                self._tables = Tables.where_suited(
+                    weights, thresholds, given.top, self._starts, offsets
+                )
 
     def __call__(self, codes: Array) -> Array:
+        if self._tables:
+            return self._tables(codes)
         if self._bytes_in == 1:
             result = self._multiply(codes)
         else:  # A wide input goes through a byte at a time.
@@ -69,14 +77,14 @@ class Product:
     def _multiply(self, codes: Array) -> Array:
         rows, frames = len(codes) * len(self._starts), codes.ravel()
         out: Array = np.empty((rows, self._columns), np.int32 if self._fused is None else np.uint8)
-        windows = self._frame_bytes, self._starts, self._offsets
+        where = self._frame_bytes, self._starts, self._offsets
         if self._is_depthwise:
-            _native.multiply_depthwise(frames, *windows, self._weights, out)
+            _native.multiply_depthwise(frames, *where, self._weights, out)
             return out
         if self._starts[-1] + self._offsets.max() + 4 > self._frame_bytes:
             frames = np.concatenate([frames, np.zeros(3, np.uint8)])  # for the last quad to read
         weights: Array = self._weights
-        _native.multiply(self._simd, frames, *windows, weights, self._safe, self._fused, out)
+        _native.multiply(self._simd, frames, *where, weights, self._safe, self._fused, out)
         return out
 
     def _lay_out(self, offsets: Array, weights: Array, top: int) -> None:
@@ -95,22 +103,5 @@ class Product:
             rest = rest - parts[-1]
         self._safe = _INT16_MAX // max(2 * top * int(np.abs(parts[0]).max()), 1)
         self._offsets = np.array(quads * len(parts), np.int32)
-        panels = _in_panels(np.concatenate(parts)).transpose(2, 0, 3, 1)
-        self._weights = panels.reshape(len(panels), -1, 4 * _PANEL).astype(np.int8, order="C")
-
-
-def _in_panels(array: Array) -> Array:
-    """The last axis, filled up and cut into panels."""
-    widths = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % _PANEL)]
-    return np.pad(array, widths).reshape(*array.shape[:-1], -1, _PANEL)
-
-
-def _windows(layer: Layer, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Where each window starts in a frame, and where each of its pixels is from there."""
-    pixels = np.arange(0, math.prod(shape), shape[-1], dtype=np.int32)
-    if layer.window is None:
-        return pixels, pixels[:1]
-    grid, window = pixels.reshape(shape[:-1]), layer.window
-    starts = grid[:: window.stride[0], :: window.stride[1]][: layer.shape[0], : layer.shape[1]]
-    taps = grid[:: window.dilation[0], :: window.dilation[1]][: window.size[0], : window.size[1]]
-    return starts.ravel(), taps.ravel()
+        panels = in_panels(np.concatenate(parts), _PANEL).transpose(2, 0, 3, 1)
+        self._weights = aligned(panels.reshape(len(panels), -1, 4 * _PANEL), np.int8)

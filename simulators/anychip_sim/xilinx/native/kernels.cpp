@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 namespace anychip {
 namespace {
@@ -19,6 +20,18 @@ void store(const Value (&tile)[tile_rows][tile_columns], size_t rows, size_t col
   }
 }
 
+typedef uint8_t Sixteen __attribute__((vector_size(16)));
+
+template <typename Lanes>
+void greatest(const uint8_t* window, const Windows& windows, uint8_t* out) {
+  Lanes best{}, next;
+  for (size_t tap = 0; tap < windows.offset_count; ++tap) {
+    std::memcpy(&next, window + windows.offsets[tap], sizeof next);
+    best = best > next ? best : next;
+  }
+  std::memcpy(out, &best, sizeof best);
+}
+
 }  // namespace
 
 std::vector<const Kernels*> usable_kernels() {
@@ -29,25 +42,18 @@ std::vector<const Kernels*> usable_kernels() {
 }
 
 void multiply(const Kernels& kernels, const Windows& windows, const Product& product, void* out) {
-  const size_t total = windows.frame_count * windows.start_count, quads = windows.offset_count;
-  const uint8_t* frame = windows.frames;
-  size_t start = 0;
-  for (size_t first = 0; first < total; first += block_rows) {
-    const size_t count = std::min(block_rows, total - first);
-    const uint8_t* rows[block_rows];
-    for (size_t row = 0; row < count; ++row) {
-      rows[row] = frame + windows.starts[start];
-      if (++start == windows.start_count) start = 0, frame += windows.frame_bytes;
-    }
-    std::fill(rows + count, rows + block_rows, rows[0]);  // A short tile repeats a row.
-
+  const size_t quads = windows.offset_count;
+  const uint8_t* rows[block_rows];
+  WindowCursor cursor{windows};
+  for (size_t first = 0; const size_t count = cursor.fill(rows, block_rows); first += count) {
     for (size_t column = 0; column < product.columns; column += tile_columns)
       for (size_t row = 0; row < count; row += tile_rows) {
         alignas(32) Sums sums;
         const int8_t* weights = product.weights + column * quads * 4;
         kernels.sum(rows + row, windows.offsets, weights, quads, product.safe_quads, sums);
         const size_t height = std::min<size_t>(tile_rows, count - row);
-        const size_t width = product.columns - column, at = (first + row) * product.columns + column;
+        const size_t width = product.columns - column,
+                     at = (first + row) * product.columns + column;
         if (product.thresholds) {
           alignas(32) Counts counts;
           kernels.count(sums, product.thresholds + column * product.steps, product.steps, counts);
@@ -61,15 +67,24 @@ void multiply(const Kernels& kernels, const Windows& windows, const Product& pro
 
 void multiply_depthwise(const Windows& windows, const int16_t* weights, size_t channels,
                         int32_t* __restrict out) {
-  for (size_t frame = 0; frame < windows.frame_count; ++frame)
-    for (size_t start = 0; start < windows.start_count; ++start, out += channels) {
-      const uint8_t* window = windows.frames + frame * windows.frame_bytes + windows.starts[start];
-      std::fill(out, out + channels, 0);
-      for (size_t tap = 0; tap < windows.offset_count; ++tap) {
-        const uint8_t* pixel = window + windows.offsets[tap];
-        for (size_t c = 0; c < channels; ++c) out[c] += pixel[c] * weights[tap * channels + c];
-      }
+  const uint8_t* window;
+  for (WindowCursor cursor{windows}; cursor.fill(&window, 1); out += channels) {
+    std::fill(out, out + channels, 0);
+    for (size_t tap = 0; tap < windows.offset_count; ++tap) {
+      const uint8_t* pixel = window + windows.offsets[tap];
+      for (size_t c = 0; c < channels; ++c) out[c] += pixel[c] * weights[tap * channels + c];
     }
+  }
+}
+
+void maximum(const Windows& windows, size_t channels, uint8_t* __restrict out) {
+  const uint8_t* window;
+  for (WindowCursor cursor{windows}; cursor.fill(&window, 1); out += channels) {
+    size_t c = 0;
+    for (; c + sizeof(Sixteen) <= channels; c += sizeof(Sixteen))
+      greatest<Sixteen>(window + c, windows, out + c);
+    for (; c < channels; ++c) greatest<uint8_t>(window + c, windows, out + c);
+  }
 }
 
 void threshold(const int32_t* values, size_t rows, size_t channels, const int32_t* thresholds,
@@ -88,7 +103,7 @@ void look_up(const uint8_t* codes, size_t rows, size_t channels, const uint8_t* 
 }
 
 void unpack(const uint8_t* words, size_t count, int bits, size_t lanes, uint8_t flip,
-            uint8_t* out) {
+            uint8_t* __restrict out) {
   const size_t word_bytes = (lanes * bits + 7) / 8;
   const unsigned mask = (1u << bits) - 1;
   size_t word = 0;
@@ -98,9 +113,16 @@ void unpack(const uint8_t* words, size_t count, int bits, size_t lanes, uint8_t 
     const size_t per_byte = 8 / bits;
     for (unsigned byte = 0; byte < 256; ++byte)
       for (size_t i = 0; i < per_byte; ++i) spread[byte][i] = (byte >> i * bits & mask) ^ flip;
-    for (; (word + 1) * lanes + 8 <= count * lanes; ++word)
-      for (size_t byte = 0; byte < word_bytes; ++byte)
-        std::memcpy(out + word * lanes + byte * per_byte, spread[words[word * word_bytes + byte]], 8);
+    const size_t early = count * lanes < 8 ? 0 : (count * lanes - 8) / lanes;
+    const auto spread_words = [&](auto bytes) {
+      for (; word < early; ++word)
+        for (size_t i = 0; i < bytes; ++i)
+          std::memcpy(out + word * lanes + i * per_byte, spread[words[word * bytes + i]], 8);
+    };
+    // Short words are the common ones, and a constant length unrolls the inner loop.
+    if (word_bytes == 1) spread_words(std::integral_constant<size_t, 1>());
+    if (word_bytes == 2) spread_words(std::integral_constant<size_t, 2>());
+    spread_words(word_bytes);
   }
   for (; word < count; ++word)
     for (size_t lane = 0; lane < lanes; ++lane) {

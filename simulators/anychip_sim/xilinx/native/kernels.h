@@ -1,6 +1,7 @@
 // The engine's inner loops. Activations are unsigned bytes, and all arithmetic is exact.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -9,6 +10,7 @@ namespace anychip {
 
 constexpr int tile_rows = 6, tile_columns = 16;  // 12 AVX2 accumulators
 constexpr int quad_weights = 4 * tile_columns;
+constexpr size_t table_columns = 64;
 
 // Where a frame's windows lie: each is the bytes at start + offset, for every offset.
 struct Windows {
@@ -20,12 +22,41 @@ struct Windows {
   size_t offset_count;
 };
 
+// Goes through the windows of all the frames, a block at a time.
+struct WindowCursor {
+  const Windows& windows;
+  size_t frame = 0, start = 0;
+
+  // How many rows it gave. The rest repeat the first, so that a short tile has some to read.
+  size_t fill(const uint8_t** rows, size_t room) {
+    size_t count = 0;
+    for (; count < room && frame < windows.frame_count; ++count) {
+      rows[count] = windows.frames + frame * windows.frame_bytes + windows.starts[start];
+      if (++start == windows.start_count) start = 0, ++frame;
+    }
+    if (count) std::fill(rows + count, rows + room, rows[0]);
+    return count;
+  }
+};
+
 // A dense or convolution layer. Each offset of its windows stands for four bytes in a row.
 struct Product {
   const int8_t* weights;  // [panel][offset][column][4], a panel being `tile_columns` columns
   size_t columns;
   size_t safe_quads;          // how many a 16-bit sum can take
   const int32_t* thresholds;  // [panel][step][column], or null for the sums themselves
+  size_t steps;
+};
+
+// The same for weights and activations of one or two bits. Its windows' starts and offsets count
+// pairs of activations.
+struct Tables {
+  int levels;             // of an activation
+  const uint8_t* tables;  // [levels ** 4][16]
+  const uint8_t* pairs;   // [panel][offset][column], a panel being `table_columns` columns
+  size_t columns;
+  size_t nibble_run, byte_run;  // how many look-ups each can sum
+  const int16_t* thresholds;    // [panel][step][32 columns][even, odd][16]
   size_t steps;
 };
 
@@ -38,9 +69,12 @@ struct Kernels {
               size_t quads, size_t safe_quads, Sums& sums);
   // How many of its column's thresholds each sum reaches.
   void (*count)(const Sums& sums, const int32_t* thresholds, size_t steps, Counts& counts);
+  // Null where the instruction set has nothing quicker than multiplying.
+  void (*multiply_by_table)(const Windows& windows, const Tables& layer, uint8_t* out);
 };
 
 extern const Kernels portable, avx2;
+void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);
 std::vector<const Kernels*> usable_kernels();  // the fastest first
 
 // `out` has a row for each window: uint8 counts with thresholds, otherwise int32 sums.
@@ -49,6 +83,8 @@ void multiply(const Kernels& kernels, const Windows& windows, const Product& pro
 // Each offset stands for `channels` bytes, and has a weight for each.
 void multiply_depthwise(const Windows& windows, const int16_t* weights, size_t channels,
                         int32_t* out);
+
+void maximum(const Windows& windows, size_t channels, uint8_t* out);
 
 // `thresholds` is [step][channel].
 void threshold(const int32_t* values, size_t rows, size_t channels, const int32_t* thresholds,

@@ -61,8 +61,8 @@ struct CheckedWindows {
   const Array<uint8_t> frames;
   const Array<int32_t> starts, offsets;
 
-  // `reach` is the bytes that an offset stands for.
-  Windows for_rows(size_t rows, Py_ssize_t frame_bytes, size_t reach) const {
+  // `reach` is the bytes that an offset stands for, and `size` those of all the frames.
+  Windows for_rows(size_t rows, Py_ssize_t frame_bytes, size_t reach, size_t size) const {
     const auto furthest = [](const Array<int32_t>& array) -> size_t {
       const auto [low, high] = std::minmax_element(array.data(), array.data() + array.size());
       require(*low >= 0, "an offset is negative");
@@ -70,12 +70,12 @@ struct CheckedWindows {
     };
     const size_t count = rows / starts.size();
     require(count * starts.size() == rows, "the output does not have a row for each window");
-    require(frame_bytes > 0 && count <= frames.size() / frame_bytes &&
-                (count - 1) * frame_bytes + furthest(starts) + furthest(offsets) + reach <=
-                    frames.size(),
+    require(frame_bytes > 0 && count <= size / frame_bytes &&
+                (count - 1) * frame_bytes + furthest(starts) + furthest(offsets) + reach <= size,
             "a window lies outside the frames");
-    return {frames.data(), count,          static_cast<size_t>(frame_bytes), starts.data(),
-            starts.size(), offsets.data(), offsets.size()};
+    return {frames.data(), count,         static_cast<size_t>(frame_bytes),
+            starts.data(), starts.size(), offsets.data(),
+            offsets.size()};
   }
 };
 
@@ -92,7 +92,7 @@ void multiply_into(PyObject* target, const Kernels& kernels, const CheckedWindow
   const Array<Result> out(target, 2, PyBUF_WRITABLE);
   product.columns = out.side(1);
   require((product.columns + tile_columns - 1) / tile_columns == panels, "the columns differ");
-  const Windows windows = checked.for_rows(out.side(0), frame_bytes, 4);
+  const Windows windows = checked.for_rows(out.side(0), frame_bytes, 4, checked.frames.size());
   const WithoutGil released;
   multiply(kernels, windows, product, out.data());
 }
@@ -120,6 +120,50 @@ void call_multiply(PyObject* arguments) {
   multiply_into<uint8_t>(out, kernels_named(set), windows, frame_bytes, panels, product);
 }
 
+void call_multiply_by_table(PyObject* arguments) {
+  PyObject *frames, *starts, *offsets, *given_tables, *given_pairs, *given_thresholds, *target;
+  Py_ssize_t frame_bytes;
+  unsigned char levels, nibble_run, byte_run;
+  parse(arguments, "OnOObOObbOO", &frames, &frame_bytes, &starts, &offsets, &levels, &given_tables,
+        &given_pairs, &nibble_run, &byte_run, &given_thresholds, &target);
+  const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
+  const Array<uint8_t> tables(given_tables, 2), pairs(given_pairs, 3),
+      out(target, 2, PyBUF_WRITABLE);
+  const Array<int16_t> thresholds(given_thresholds, 3);
+  const size_t panels = (out.side(1) + table_columns - 1) / table_columns;
+  const size_t count = checked.offsets.size(), square = levels * levels;
+  require(levels <= 4 && tables.size() == square * square * 16,
+          "the tables do not match the levels");
+  require(nibble_run && 6 % nibble_run == 0 && byte_run && byte_run % nibble_run == 0 &&
+              count % nibble_run == 0,
+          "the runs do not divide the offsets");
+  require(pairs.side(0) == panels && pairs.side(1) == count && pairs.side(2) == table_columns &&
+              thresholds.side(0) == panels && thresholds.side(1) < 256 &&
+              thresholds.side(2) == table_columns,
+          "the weights or the thresholds do not match the offsets and the output");
+  require(frame_bytes % 2 == 0, "a frame has an odd size");
+  checked.for_rows(checked.starts.size(), frame_bytes / 2, 1, frame_bytes / 2);  // none overhangs
+  Windows windows = checked.for_rows(out.side(0), frame_bytes / 2, 1, checked.frames.size() / 2);
+  windows.frame_bytes = frame_bytes;
+  const Kernels& kernels = kernels_named("avx2");
+  const Tables layer{levels,     tables.data(), pairs.data(),      out.side(1),
+                     nibble_run, byte_run,      thresholds.data(), thresholds.side(1)};
+  const WithoutGil released;
+  kernels.multiply_by_table(windows, layer, out.data());
+}
+
+void call_maximum(PyObject* arguments) {
+  PyObject *frames, *starts, *offsets, *target;
+  Py_ssize_t frame_bytes;
+  parse(arguments, "OnOOO", &frames, &frame_bytes, &starts, &offsets, &target);
+  const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
+  const Array<uint8_t> out(target, 2, PyBUF_WRITABLE);
+  const Windows windows =
+      checked.for_rows(out.side(0), frame_bytes, out.side(1), checked.frames.size());
+  const WithoutGil released;
+  maximum(windows, out.side(1), out.data());
+}
+
 void call_multiply_depthwise(PyObject* arguments) {
   PyObject *frames, *starts, *offsets, *given_weights, *target;
   Py_ssize_t frame_bytes;
@@ -129,7 +173,8 @@ void call_multiply_depthwise(PyObject* arguments) {
   const Array<int32_t> out(target, 2, PyBUF_WRITABLE);
   require(weights.side(0) == checked.offsets.size() && weights.side(1) == out.side(1),
           "the weights do not match the offsets and the output");
-  const Windows windows = checked.for_rows(out.side(0), frame_bytes, out.side(1));
+  const Windows windows =
+      checked.for_rows(out.side(0), frame_bytes, out.side(1), checked.frames.size());
   const WithoutGil released;
   multiply_depthwise(windows, weights.data(), out.side(1), out.data());
 }
@@ -177,6 +222,8 @@ PyObject* method(PyObject*, PyObject* arguments) {
     Py_RETURN_NONE;
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
   } catch (const PythonError&) {
   }
   return nullptr;
@@ -194,6 +241,8 @@ PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"look_up", method<call_look_up>, METH_VARARGS, nullptr},
     {"multiply", method<call_multiply>, METH_VARARGS, nullptr},
+    {"maximum", method<call_maximum>, METH_VARARGS, nullptr},
+    {"multiply_by_table", method<call_multiply_by_table>, METH_VARARGS, nullptr},
     {"multiply_depthwise", method<call_multiply_depthwise>, METH_VARARGS, nullptr},
     {"threshold", method<call_threshold>, METH_VARARGS, nullptr},
     {"unpack", method<call_unpack>, METH_VARARGS, nullptr},
