@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import errno
 import fcntl
+import logging
 import os
 import pathlib
 import signal
@@ -34,6 +35,7 @@ class Server:
 
     def serve(self, on_ready: Callable[[Mapping[str, str]], None]) -> None:
         """Until SIGINT or SIGTERM. `on_ready` gets the device options that reach it."""
+        logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each client that drops.
         asyncio.run(self._serve(on_ready))
 
     @property

@@ -69,6 +69,7 @@ def main() -> int:
         ],
         "step_streamline": [
             streamlining.step_align_layouts,
+            streamlining.step_round_ties_to_even,
             streamlining.step_meet_conversion_rules,
             partition.step_split_host_layers(job),
         ],

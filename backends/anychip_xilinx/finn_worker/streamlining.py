@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from finn.transformation.qonnx.convert_qonnx_to_finn import ConvertQONNXtoFINN
 from finn.transformation.streamline import Streamline, absorb, reorder
+from qonnx.core.modelwrapper import ModelWrapper
+from qonnx.custom_op.registry import getCustomOp
 from qonnx.transformation.change_3d_tensors_to_4d import Change3DTo4DTensors
 from qonnx.transformation.change_datalayout import ChangeDataLayoutQuantAvgPool2d
 from qonnx.transformation.general import GiveUniqueNodeNames, SortGraph
@@ -68,6 +70,31 @@ def step_align_layouts(model: Any, _config: Any) -> Any:
             absorb.AbsorbTransposeIntoMultiThreshold,
         ],
     )
+
+
+def step_round_ties_to_even(model: Any, _config: Any) -> Any:
+    """Brevitas rounds a half to the even level, and FINN's thresholds round it up.
+
+    With scales that are powers of two, such halves are common.
+    """
+    source = ModelWrapper("model.onnx").graph.node
+    modes = {
+        a.s.upper()
+        for node in source
+        if node.op_type != "Trunc"
+        for a in node.attribute
+        if a.name == "rounding_mode"
+    }
+    if any(node.op_type == "MultiThreshold" for node in source) or modes - {b"ROUND", b"HALF_EVEN"}:
+        return model
+    for node in model.get_nodes_by_op_type("MultiThreshold"):
+        steps = model.get_initializer(node.input[1])
+        if steps.shape[1] > 1:  # A single one is a sign, and zero counts as positive.
+            levels = getCustomOp(node).get_nodeattr("out_bias") + 1 + np.arange(steps.shape[1])
+            moved = np.where(levels % 2, np.nextafter(steps, np.float32(np.inf)), steps)
+            node.input[1] = f"{node.name}_thresholds"
+            model.set_initializer(node.input[1], moved)
+    return model
 
 
 def step_meet_conversion_rules(model: Any, _config: Any) -> Any:

@@ -3,11 +3,11 @@
 import contextlib
 import importlib.util
 import io
+import warnings
 from typing import Any
 
 import onnx
 import torch
-from brevitas.export import export_qonnx
 from brevitas.quant_tensor import QuantTensor
 
 from anychip.errors import ModelError
@@ -18,6 +18,8 @@ from anychip.export.torch_example import Example, explaining, tensors_in
 def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
     if not all(map(importlib.util.find_spec, ("onnxoptimizer", "qonnx"))):
         raise ModelError("Exporting a Brevitas module needs: pip install qonnx onnxoptimizer")
+    with warnings.catch_warnings(action="ignore"):  # of its own deprecations and optional packages
+        from brevitas.export import export_qonnx
     given = Example.of(example)
     if given.named:
         raise ModelError("Brevitas exports inputs by position. Give the example as a tuple.")

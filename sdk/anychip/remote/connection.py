@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import posixpath
 import shlex
 import threading
@@ -24,6 +25,9 @@ T = TypeVar("T")
 _CONNECT_SECONDS, _COMMAND_SECONDS = 20, 300
 _KEEPALIVE_SECONDS = 10  # Three without an answer end the connection.
 _ERROR_BYTES = 2000
+_THREAD_NAME = "anychip-ssh"
+# asyncio warns of each write after a cut, which the caller learns of by an error.
+logging.getLogger("asyncio").addFilter(lambda record: record.threadName != _THREAD_NAME)
 
 
 @attrs.frozen
@@ -45,7 +49,9 @@ class Connection:
             ) from error
         self.address, self._ssh = address, asyncssh
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="ssh", daemon=True)
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name=_THREAD_NAME, daemon=True
+        )
         self._thread.start()
         self._link: asyncssh.SSHClientConnection | None = None
         try:
@@ -94,15 +100,24 @@ class Connection:
         return self.wait(run, _COMMAND_SECONDS)
 
     def upload(self, folder: str, files: Mapping[str, bytes]) -> None:
+        async def write(sftp: asyncssh.SFTPClient, name: str) -> None:
+            async with sftp.open(f"{folder}/{name}", "wb") as file:
+                await file.write(files[name])
+
         async def upload() -> None:
             assert self._link
             async with self._link.start_sftp_client() as sftp:
-                for parent in sorted({posixpath.dirname(f"{folder}/{name}") for name in files}):
-                    await sftp.makedirs(parent, exist_ok=True)
-                for name, data in files.items():
-                    async with sftp.open(f"{folder}/{name}", "wb") as file:
-                        await file.write(data)
+                results = await asyncio.gather(
+                    *(write(sftp, n) for n in files), return_exceptions=True
+                )
+            if failures := [result for result in results if result]:
+                raise failures[0]
 
+        parents = sorted({posixpath.dirname(f"{folder}/{name}") for name in files})
+        if not (made := self.run(shlex.join(["mkdir", "-p", *parents]))).ok:
+            raise DeviceError(
+                f"Cannot write to {self.address}: {made.errors}. Check whether its disk is full."
+            )
         self.wait(upload, None)
 
     def start_as_root(self, *words: str) -> Channel:

@@ -63,7 +63,16 @@ class Tables:
 
     def __call__(self, codes: Array) -> Array:
         out = np.empty((len(codes) * len(self._starts), self._columns), np.uint8)
-        windows = codes.ravel(), codes[0].size, self._starts, self._offsets
-        tables = self._levels, self._tables, self._pairs, *self._runs, self._thresholds
-        _native.multiply_by_table(*windows, *tables, out)
+        _native.multiply_by_table(
+            codes.ravel(),
+            codes[0].size,
+            self._starts,
+            self._offsets,
+            self._levels,
+            self._tables,
+            self._pairs,
+            *self._runs,
+            self._thresholds,
+            out,
+        )
         return out
