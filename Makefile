@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard backends/anychip_cpu/native/* simulators/anychip_sim/xilinx/native/*)
 DEMO_ENV := $(if $(filter cuda-sim%,$(ANYCHIP_BACKEND)),.venv-cuda,.venv)
-# FINN's own driver, as a peer and as a program to run. It pins NumPy 1, but works with 2.
-FINN_DRIVER := finn-plus-driver==1.6.1
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install finn demo demo-fpga test test-gpu test-neon bench
@@ -15,7 +13,6 @@ install: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m pip install --quiet --no-deps $(FINN_DRIVER)
 	touch $@
 
 # Triton crashes beside TensorFlow, so it gets an environment of its own, which borrows the rest
@@ -31,13 +28,21 @@ install: .venv/installed
 finn: .venv/installed
 	$(BIN)/anychip finn install
 
+# FINN's two drivers, to run unmodified and as a peer. The first pins NumPy 1, but works with 2.
+# AMD's is not on PyPI, but this older finn-plus has its templates. They break with bitstring 5.
+.venv/finn-drivers: .venv/installed
+	$(BIN)/python -m pip install --quiet --no-deps finn-plus-driver==1.6.1
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --ignore-requires-python --upgrade \
+		--target .venv/share/finn-driver-templates finn-plus==1.2.0 bitstring==3.1.9
+	touch $@
+
 demo-fpga: finn
 	$(BIN)/python -m examples.fpga
 
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/python -m examples.classify
 
-test: .venv/installed .venv-cuda/installed finn
+test: .venv/installed .venv-cuda/installed .venv/finn-drivers finn
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -60,5 +65,5 @@ test-neon: install
 		{ echo 'Needs: apt-get install g++-aarch64-linux-gnu qemu-user'; exit 1; }
 	$(BIN)/pytest tests/anychip_cpu/test_instruction_sets.py -k neon
 
-bench: finn
+bench: .venv/finn-drivers finn
 	$(BIN)/python -m benchmarks --json build/benchmarks.json $(CASES)

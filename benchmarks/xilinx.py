@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import attrs
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
@@ -155,17 +154,24 @@ def _cnv(name: str, seconds: float) -> list[Result]:
     from brevitas_examples.bnn_pynq.models.CNV import CNV
 
     torch.manual_seed(0)
-    pixels = np.random.default_rng(0).integers(0, 256, (_PICTURES, 3, 32, 32))
-    pictures = (pixels / 255).astype(np.float32)
-    module = _trained_a_little(CNV(10, 2, 2, 8, 3), pictures)
-    recipe = anychip.Preprocess(32, 32)
+
+    class FromPixels(torch.nn.Module):
+        def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+            return pixels / 255
+
+    pictures = np.random.default_rng(0).integers(0, 256, (_PICTURES, 3, 32, 32)).astype(np.float32)
+    module = _trained_a_little(torch.nn.Sequential(FromPixels(), CNV(10, 2, 2, 8, 3)), pictures)
     bundle = anychip.compile(
-        module, backend="xilinx-sim", preprocess=recipe, target_fps=3000, top1=True
+        module,
+        backend="xilinx-sim",
+        example=pictures,
+        input_type="uint8",
+        target_fps=3000,
+        top1=True,
     )
-    on_arrays = attrs.evolve(bundle, manifest=attrs.evolve(bundle.manifest, recipe=None))
-    peers = _peers(module, on_arrays, pictures, 8, lambda scores: scores.argmax(1)[:, None])
+    peers = _peers(module, bundle, pictures, 8, lambda scores: scores.argmax(1)[:, None])
     with anychip.open("xilinx-sim") as device:
-        model = device.load(on_arrays)
+        model = device.load(bundle)
         return race(name, lambda: model(pictures)[0], peers, seconds)
 
 

@@ -35,12 +35,21 @@ def plugin(monkeypatch):
     registry._entry_points.cache_clear()
 
 
+def _beside_the_checkout(name, what):
+    folder = ROOT.parent / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"the collection of {what} is not beside this checkout")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def real_images() -> Path:
-    folder = ROOT.parent / "shared" / "data" / "images"
-    if not folder.is_dir():
-        pytest.skip("the collection of real test images is not beside this checkout")
-    return folder
+    return _beside_the_checkout("images", "real test images")
+
+
+@pytest.fixture(scope="session")
+def fpga_data() -> Path:
+    return _beside_the_checkout("fpga", "trained quantised models and FINN's reports")
 
 
 @pytest.fixture

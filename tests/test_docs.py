@@ -16,6 +16,7 @@ from anychip.testing.pictures import encode, photo
 from anychip_sim.ascend.binding import FUNCTIONS
 from anychip_sim.ascend.chips import CHIPS
 from anychip_sim.ascend.rules import RULES
+from anychip_sim.xilinx.rules import RULES as BOARD_RULES
 from tests.helpers import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,3 +63,9 @@ def test_the_simulators_manual_lists_its_rules_and_calls():
         assert f"| `{rule.id}` | {rule.text} | {chips}".strip() + " |" in text
     rows = re.findall(r"^\| `acl\.([\w.]*)` \| (.*) \|$", text, re.MULTILINE)
     assert {prefix + name for prefix, row in rows for name in row.split(", ")} == FUNCTIONS.keys()
+
+
+def test_the_xilinx_simulators_manual_lists_its_rules():
+    text = (ROOT / "docs" / "xilinx-simulator.md").read_text()
+    for rule in BOARD_RULES.values():
+        assert f"| `{rule.id}` | {rule.text} |" in text

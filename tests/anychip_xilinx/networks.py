@@ -92,3 +92,22 @@ def half_float():
         *(dense(64, 16, 3), nn.BatchNorm1d(16), relu(2), dense(16, 16, 2), nn.BatchNorm1d(16)),
         *(relu(2), dense(16, 4, 2, bias=True), nn.Softplus()),
     )
+
+
+def signal():
+    first = qnn.QuantConv1d(2, 8, 3, padding=1, **weights(4))
+    return nn.Sequential(
+        *(signed(4), first, nn.BatchNorm1d(8), relu(3), nn.MaxPool1d(2)),
+        *(nn.Flatten(), dense(64, 4, 3)),
+    )
+
+
+def intrusion(state):
+    """FINN's cybersecurity example, with its own quantisers."""
+    layers = []
+    for width in (593, 64, 64):
+        layers += [qnn.QuantLinear(width, 64, bias=True, weight_bit_width=2), nn.BatchNorm1d(64)]
+        layers += [nn.Dropout(0.5), qnn.QuantReLU(bit_width=2)]
+    module = nn.Sequential(*layers, qnn.QuantLinear(64, 1, bias=True, weight_bit_width=2))
+    module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+    return module

@@ -1,0 +1,141 @@
+import json
+
+import attrs
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import anychip
+from anychip.cli import main
+from anychip.testing import networks
+from anychip.testing.pictures import photo
+from tests.anychip_xilinx.helpers import SAMPLE, on_cpu, sample_rows
+
+ROWS = sample_rows(25)
+
+
+@pytest.fixture
+def data(tmp_path):
+    def save(**arrays):
+        np.savez(tmp_path / "data.npz", **arrays)
+        return tmp_path / "data.npz"
+
+    return save
+
+
+@pytest.fixture
+def labels():
+    """The model's own answers, but for the last five."""
+    classes = on_cpu(SAMPLE, ROWS).argmax(1)
+    return np.r_[classes[:20], (classes[20:] + 1) % 6]
+
+
+def validate(*arguments):
+    return CliRunner().invoke(main, ["validate", *map(str, arguments)])
+
+
+def test_it_counts_as_it_goes_on_the_bundles_own_device(data, labels):
+    done = validate(SAMPLE, data(inputs=ROWS, labels=labels), "--batch-size", 11)
+    counts = ["1 / 3 : total OK 11 NOK 0", "2 / 3 : total OK 20 NOK 2", "3 / 3 : total OK 20 NOK 5"]
+    assert (done.exit_code, done.stderr.splitlines()) == (0, [f"batch {line}" for line in counts])
+    device, accuracy, throughput, modelled, reference = done.stdout.splitlines()
+    assert (device, accuracy) == (
+        "Device: xilinx-sim,board=Pynq-Z1",
+        "Final accuracy: 80.000000% (OK 20 NOK 5)",
+    )
+    assert throughput.endswith("not a chip's)")
+    assert modelled.endswith("(an estimate)")
+    assert reference == "Reference: all 25 rows equal cpu bit for bit"
+
+
+def test_limit_batches_json_and_a_retarget(data, labels, caplog):
+    options = "--batch-size", 4, "--limit-batches", 2, "--json", "-b", "cpu"
+    result = json.loads(validate(SAMPLE, data(inputs=ROWS, labels=labels), *options).stdout)
+    assert (result["ok"], result["nok"], result["modelled_seconds"]) == (8, 0, None)
+    assert "its source is compiled for cpu" in caplog.text
+
+
+def test_wrong_weights_on_the_chip_fail_the_check(data, labels):
+    bundle = anychip.Bundle.load(SAMPLE)
+    (name,) = (name for name in bundle.files if name.endswith(".dat"))
+    wrong = attrs.evolve(bundle, files={**bundle.files, name: b"00000fff" + bundle.files[name][8:]})
+    result = anychip.validate(wrong, data(inputs=ROWS, labels=labels))
+    assert result.different == result.unequal > 0
+
+
+def test_a_difference_is_the_exit_status(data, labels, mocker):
+    counts = {
+        "batches": 1,
+        "total_batches": 1,
+        "ok": 9,
+        "nok": 0,
+        "seconds": 1,
+        "modelled_seconds": None,
+    }
+    for unequal, different, status, words in [
+        (3, 2, 1, "2 of 9 rows DIFFER"),
+        (3, 0, 0, "float rounding"),
+        (None, None, 0, "no source"),
+    ]:
+        result = anychip.Validation(
+            device="d", simulated=False, unequal=unequal, different=different, **counts
+        )
+        mocker.patch("anychip.validate", return_value=result)
+        done = validate("bundle", "data")
+        assert (done.exit_code, words in done.stdout) == (status, True)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda x, y: {"Inputs": x.astype(bool), "LABELS": y[:, None].astype(float)},
+        lambda x, y: {"inputs": x[:, None].astype(np.float64), "labels": np.eye(6)[y]},
+        lambda x, y: {
+            "inputs": np.asfortranarray(x, ">i2"),
+            "labels": y.astype(str),
+            "notes": np.array([{}]),
+        },
+    ],
+)
+def test_a_file_as_people_save_it(data, labels, saved):
+    assert anychip.validate(SAMPLE, data(**saved(ROWS, labels))).ok == 20
+
+
+@pytest.mark.parametrize("negative", [0, -1])
+def test_a_sign_scores_plus_one_as_class_1(data, negative):
+    model = networks.parse("(float[N, 1] x) => (float[N, 1] y) { y = Identity(x) }")
+    file = data(inputs=[-2, 0, 3, 5], labels=[negative, 1, 1, negative])
+    assert anychip.validate(anychip.compile(model, output_type="bipolar"), file).ok == 3
+
+
+@pytest.mark.parametrize("form", ["nhwc", "nchw", "prepared"])
+@pytest.mark.parametrize("batch", ["N", 2])
+def test_a_recipe_takes_pixels_or_ready_tensors(device, data, form, batch):
+    recipe, pixels = anychip.Preprocess(64, 64), np.stack([photo(80, 70, seed=i) for i in range(5)])
+    tensors = device.preprocess(list(pixels), recipe).numpy()
+    inputs = {"nhwc": pixels, "nchw": pixels.transpose(0, 3, 1, 2), "prepared": tensors}[form]
+    file = data(inputs=inputs, labels=networks.classify(tensors).argmax(1))
+    assert (
+        anychip.validate(anychip.compile(networks.classifier(batch), preprocess=recipe), file).ok
+        == 5
+    )
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": ROWS, "y": np.zeros(25)}, "has neither `inputs` and `labels`"),
+        ({"inputs": ROWS, "labels": np.zeros(24)}, "one label for each input"),
+        ({"inputs": ROWS[:0], "labels": []}, "one label for each input"),
+        (
+            {"inputs": ROWS[:, 1:], "labels": np.zeros(25)},
+            r"takes float32\[batch, 41\].* shape \[25, 40\]",
+        ),
+        ({"inputs": ROWS, "labels": np.full(25, 0.5)}, "are not classes"),
+        ({"inputs": ROWS, "labels": ["cat"] * 25}, "are not classes"),
+        ({"inputs": ROWS.astype(object), "labels": np.zeros(25)}, "Cannot read .* as an .npz"),
+    ],
+)
+def test_a_wrong_file_is_explained(data, arrays, message):
+    with pytest.raises(anychip.Error, match=message):
+        anychip.validate(SAMPLE, data(**arrays))

@@ -1,0 +1,163 @@
+"""The native engine against plain NumPy, at every width from 1 to 8 bits."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from anychip_sim.xilinx import _native
+from anychip_sim.xilinx.design import Layer, Window
+from anychip_sim.xilinx.engine import Network
+from anychip_xilinx.board.packing import Packer
+from tests.anychip_sim.xilinx.helpers import design_of
+
+TYPES = ["BIPOLAR", "BINARY", *(f"{u}INT{bits}" for u in ("", "U") for bits in range(2, 9))]
+NARROW = ["BIPOLAR", "BINARY", "TERNARY", "INT2", "UINT2"]
+types = st.sampled_from(TYPES) | st.sampled_from(NARROW)
+seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
+windows = st.builds(Window, pairs, pairs, st.tuples(st.integers(1, 2), st.integers(1, 2)))
+
+
+def values(rng, datatype, shape):
+    if datatype == "BIPOLAR":
+        return 2 * rng.integers(0, 2, shape) - 1
+    kind = Packer(datatype, 1, 1).type
+    return rng.integers(kind.low, kind.high + 1, shape)
+
+
+def run(layers, datatype, x):
+    """Each instruction set's result, which must be the same."""
+    packer, results = Packer(datatype, x[0].size // x.shape[-1], x.shape[-1]), []
+    packer.pack(x.reshape(len(x), -1), packed := np.empty((len(x), packer.frame_bytes), np.uint8))
+    for simd in _native.instruction_sets():
+        network = Network(design_of(layers, datatype, x.shape[1:], x.shape[-1]), simd)
+        results.append(network(packed).view("<i4").reshape(len(x), *layers[-1].shape))
+        np.testing.assert_array_equal(results[-1], results[0])
+    return results[0]
+
+
+def patches(x, window):
+    """Frames, rows, columns, taps and channels."""
+    span = [(size - 1) * gap + 1 for size, gap in zip(window.size, window.dilation, strict=True)]
+    view = np.lib.stride_tricks.sliding_window_view(x, span, (1, 2))
+    view = view[
+        :, :: window.stride[0], :: window.stride[1], :, :: window.dilation[0], :: window.dilation[1]
+    ]
+    return view.reshape(*view.shape[:4], -1).swapaxes(3, 4)
+
+
+def thresholds_among(rng, sums, steps):
+    """Equal to real sums, or a half above, so that the comparison's sense shows."""
+    rows = sums.reshape(-1, sums.shape[-1])
+    chosen = (
+        rows[rng.integers(0, len(rows), steps)].T + rng.integers(0, 2, (rows.shape[1], steps)) / 2
+    )
+    return np.sort(chosen), (sums[..., None] >= chosen).sum(-1)
+
+
+@settings(max_examples=300)
+@given(
+    seeds, types, types, windows, st.integers(1, 9), st.sampled_from([1, 5, 16, 17, 64, 70]),
+    st.sampled_from([0, 1, 3, 15, 255]), st.integers(1, 5), st.tuples(*[st.integers(0, 2)] * 4),
+)  # fmt: skip
+def test_convolution(rng, inputs, kind, window, channels, columns, steps, frames, padding):
+    x = values(rng, inputs, (frames, 6, 7, channels))
+    widths = ((0, 0), padding[::2], padding[1::2], (0, 0))
+    padded = np.pad(x, widths, constant_values=-(inputs == "BIPOLAR"))
+    rows = patches(padded, window)
+    weights = values(rng, kind, (rows.shape[3] * channels, columns))
+    expected, thresholds = rows.reshape(*rows.shape[:3], -1) @ weights, None
+    if steps:
+        thresholds, counts = thresholds_among(rng, expected, steps)
+        expected = counts - 2
+    keys = {"window": window, "weights": weights, "thresholds": thresholds, "lowest": -2}
+    layers = [
+        Layer(name="pad", kind="pad", inputs=["x"], shape=padded.shape[1:], padding=padding),
+        Layer(name="conv", kind="product", inputs=["pad"], shape=expected.shape[1:], **keys),
+    ]
+    np.testing.assert_array_equal(run(layers, inputs, x), expected)
+
+
+@pytest.mark.parametrize("inputs", ["BINARY", "UINT2", "UINT8", "INT12"])
+@pytest.mark.parametrize("weight", [1, -2, -128, 255])
+def test_the_largest_sums_do_not_overflow(inputs, weight):
+    rng, kind = np.random.default_rng(0), Packer(inputs, 1, 1).type
+    x = np.concatenate([np.full((3, 1800), kind.high), values(rng, inputs, (4, 1800))])
+    weights = np.full((1800, 20), weight)
+    weights[:, 10:] *= rng.integers(0, 2, (1800, 10))
+    thresholds, counts = thresholds_among(rng, x @ weights, 5)
+    keys = {"name": "dense", "kind": "product", "inputs": ["x"], "shape": [20], "weights": weights}
+    np.testing.assert_array_equal(run([Layer(**keys)], inputs, x), x @ weights)
+    np.testing.assert_array_equal(run([Layer(**keys, thresholds=thresholds)], inputs, x), counts)
+
+
+def test_sums_past_32_bits_are_refused():
+    layer = Layer(
+        name="wide", kind="product", inputs=["x"], shape=[1], weights=np.full((300, 1), 127)
+    )
+    with pytest.raises(ValueError, match="wide needs more than"):
+        Network(design_of([layer], "UINT16", [300], 1))
+
+
+@given(seeds, st.integers(1, 200), st.integers(1, 70), st.sampled_from(["BIPOLAR", "BINARY"]))
+def test_xnor_counts_equal_bits(rng, width, columns, inputs):
+    x, weights = values(rng, inputs, (9, width)), rng.integers(0, 2, (width, columns))
+    counts = ((x > 0)[:, :, None] == weights).sum(1)
+    thresholds, reached = thresholds_among(rng, counts, 1)
+    keys = {
+        "name": "xnor",
+        "kind": "product",
+        "inputs": ["x"],
+        "shape": [columns],
+        "weights": weights,
+    }
+    np.testing.assert_array_equal(run([Layer(**keys, xnor=True)], inputs, x), counts)
+    signs = Layer(**keys, xnor=True, thresholds=thresholds, bipolar=True)
+    np.testing.assert_array_equal(run([signs], inputs, x), 2 * reached - 1)
+
+
+@given(seeds, types, types, windows, st.integers(1, 20), st.sampled_from([0, 7]))
+def test_depthwise(rng, inputs, kind, window, channels, steps):
+    x = values(rng, inputs, (3, 6, 7, channels))
+    weights = values(rng, kind, patches(x, window).shape[3:])
+    expected, thresholds = (patches(x, window) * weights).sum(3), None
+    if steps:
+        thresholds, expected = thresholds_among(rng, expected, steps)
+    keys = {"window": window, "weights": weights, "thresholds": thresholds}
+    layer = Layer(name="each", kind="depthwise", inputs=["x"], shape=expected.shape[1:], **keys)
+    np.testing.assert_array_equal(run([layer], inputs, x), expected)
+
+
+@given(seeds, types | st.just("INT12"), windows, st.integers(1, 40), st.integers(0, 3))
+def test_pooling(rng, inputs, window, channels, shift):
+    x = values(rng, inputs, (3, 6, 7, channels))
+    taps = patches(x, window)
+    keys = {"name": "pool", "inputs": ["x"], "shape": taps.sum(3).shape[1:], "window": window}
+    np.testing.assert_array_equal(run([Layer(**keys, kind="max")], inputs, x), taps.max(3))
+    average = Layer(**keys, kind="sum", shift=shift)
+    np.testing.assert_array_equal(run([average], inputs, x), taps.sum(3) >> shift)
+
+
+@given(seeds, types | st.just("INT12"), st.booleans(), st.integers(1, 4))
+def test_a_residual_add_and_top_k(rng, inputs, shared, k):
+    x = values(rng, inputs, (20, 9))
+    thresholds, counts = thresholds_among(rng, x.reshape(-1, 1) if shared else x, 7)
+    total = x + counts.reshape(x.shape) - 3
+    layers = [
+        Layer(
+            name="t", kind="threshold", inputs=["x"], shape=[9], thresholds=thresholds, lowest=-3
+        ),
+        Layer(name="add", kind="add", inputs=["x", "t"], shape=[9]),
+        Layer(name="best", kind="top_k", inputs=["add"], shape=[k]),
+    ]
+    np.testing.assert_array_equal(run(layers[:2], inputs, x), total)
+    best = [sorted(range(9), key=lambda i, row=row: (-row[i], i))[:k] for row in total]
+    np.testing.assert_array_equal(run(layers, inputs, x), best)
+
+
+@pytest.mark.parametrize(("start", "offset"), [(5, 0), (0, 5), (-1, 0)])
+def test_a_kernel_refuses_a_window_outside_its_frames(start, offset):
+    where = np.array([start], np.int32), np.array([offset], np.int32)
+    with pytest.raises(ValueError, match=r"outside|negative"):
+        _native.maximum(np.zeros(16, np.uint8), 8, *where, np.empty((2, 4), np.uint8))

@@ -1,0 +1,198 @@
+"""Real FINN on networks made here. Each build takes some seconds."""
+
+import json
+import logging
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from torch import nn
+
+import anychip
+from anychip.cli import main
+from anychip.testing import networks as plain
+from anychip_xilinx import options
+from anychip_xilinx.boards import board_named
+from anychip_xilinx.estimates import Estimates
+from tests.anychip_xilinx import networks
+from tests.anychip_xilinx.helpers import SAMPLE, on_cpu
+
+RNG = np.random.default_rng(0)
+
+
+def built(build, inputs, **keys):
+    module = networks.calibrated(build, inputs)
+    return module, anychip.compile(module, backend="xilinx-sim", example=inputs, **keys)
+
+
+def check(fpga, module, bundle, inputs, tolerance=0):
+    expected = networks.answers(module, inputs)
+    assert len(np.unique(expected, axis=0)) > len(inputs) / 3
+    for actual in (fpga.load(bundle)(inputs)[0], on_cpu(bundle, inputs)):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, strict=True)
+
+
+def units(bundle):
+    return {row[0].partition("_")[0] for row in bundle.tables[0].rows}
+
+
+def test_pixels_through_every_kind_of_unit(fpga):
+    recipe = anychip.Preprocess(
+        16, 16, scale=1 / 256, mean=(0.5, 0.25, 0.375), std=(0.25, 0.5, 0.25)
+    )
+    pictures = list(RNG.integers(0, 256, (60, 16, 16, 3), np.uint8))
+    batch = fpga.preprocess(pictures, recipe)
+    module, bundle = built(networks.mobile, batch.numpy(), preprocess=recipe, input_type="uint8")
+    assert units(bundle) >= {"FMPadding", "VVAU", "DuplicateStreams", "ElementwiseAdd", "Pool"}
+    assert bundle.notes == [
+        "These layers run on the host, before the FPGA: Transpose_0.",
+        "These layers run on the host, after the FPGA: Mul_0.",
+    ]
+    assert json.loads(bundle.files["design.json"])["accelerator"]["inputs"][0]["type"] == "UINT8"
+    model, expected = fpga.load(bundle), networks.answers(module, batch.numpy())
+    assert len(np.unique(expected, axis=0)) > 30
+    for actual in (model(pictures)[0], model(batch)[0], on_cpu(bundle, pictures)):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_host_layers_streamed_weights_and_a_missed_target(fpga, caplog):
+    inputs = RNG.normal(size=(90, 2, 4, 4)).astype(np.float32)
+    external = {"mem_mode": "external", "pe": 2, "SIMD": "4"}
+    folding = {"MVAU_hls_0": external, "MVAU_hls_1": external | {"pe": 4}}
+    with caplog.at_level(logging.INFO):
+        module, bundle = built(networks.half_float, inputs, folding=folding, target_fps="5e7")
+    check(fpga, module, bundle, inputs, tolerance=1e-6)
+    for message in (
+        "before the FPGA: Transpose_0, Im2Col_0, MatMul_0, MultiThreshold_0",
+        "after the FPGA: Mul_0, Add_0, Softplus_0.",
+        "no integer type, so MatMul_0 cannot go on the FPGA",
+        "need ONNX Runtime, as NumPy does not cover Softplus_0",
+        "target_fps=50,000,000 is missed: the estimate is 781,250 a second, as MVAU_hls_0 takes",
+        ": streamline\n",
+    ):
+        assert message in caplog.text
+    assert len(json.loads(bundle.files["design.json"])["accelerator"]["external_weights"]) == 2
+
+
+def test_a_bipolar_input_is_flattened_padded_and_xnored(fpga):
+    inputs = RNG.choice([-1, 1], (90, 3, 4, 4)).astype(np.float32)
+    build = lambda: nn.Sequential(nn.Flatten(), *networks.binary(48))  # noqa: E731
+    module, bundle = built(build, inputs, input_type="BIPOLAR", pad_input=53)
+    assert "padded from 48 to 53" in bundle.notes[0]
+    check(fpga, module, bundle, inputs)
+    with pytest.raises(anychip.InputError, match="input_type=binary"):
+        fpga.load(bundle)(inputs.clip(0))
+
+
+def test_one_dimensional_convolutions(fpga):
+    inputs = RNG.normal(size=(90, 2, 16)).astype(np.float32)
+    module, bundle = built(networks.signal, inputs)
+    assert {"ConvolutionInputGenerator", "Pool"} < units(bundle)
+    check(fpga, module, bundle, inputs)
+
+
+def test_the_command_line_shows_steps_and_inspect_shows_layers(tmp_path):
+    (tmp_path / "folding.json").write_text('\ufeff{"MVAU_hls_0": {"PE": 3, "SIMD": 16}}\r\n')
+    arguments = ["-b", "xilinx-sim,board=pynq_z2", "-o", str(tmp_path / "out.anychip")]
+    options = ["-O", f"folding={tmp_path}/folding.json", "-O", "clock_ns=5", "-O", "top1=yes"]
+    done = CliRunner().invoke(main, ["compile", str(SAMPLE), *arguments, *options])
+    assert done.exit_code == 0, done.output
+    assert "FINN step 1 of" in done.stderr
+    lines = [
+        line.split()
+        for line in CliRunner().invoke(main, ["inspect", arguments[-1]]).stdout.splitlines()
+    ]
+    assert next(line for line in lines if line[:1] == ["MVAU_hls_0"])[1:4] == ["3", "16", "24"]
+    assert next(line for line in lines if line[-1:] == ["bottleneck"])[0] == "MVAU_hls_1"
+    assert ["Share", "of", "the", "Pynq-Z2", "(estimated)"] in lines
+    files = anychip.Bundle.load(arguments[-1]).files
+    assert not [name for name in files if "synth" in name or "timing" in name or "final" in name]
+    assert b"LabelSelect" in files["report/estimate_layer_cycles.json"]
+
+
+@pytest.mark.parametrize(
+    ("folding", "message"),
+    [
+        ({"MVAU_0": {"PE": 2}}, "names MVAU_0, but the layers are MVAU_hls_0, MVAU_hls_1"),
+        ({"MVAU_hls_1": {"PE": 4}}, r"PE of MVAU_hls_1 is 4, but must be one of \[1, 2, 3, 6\]"),
+    ],
+)
+def test_a_wrong_folding_is_refused(folding, message):
+    with pytest.raises(anychip.ModelError, match=message):
+        anychip.compile(SAMPLE, backend="xilinx-sim", folding=folding)
+
+
+def test_a_design_too_large_for_the_board_stops_at_the_estimates(caplog):
+    inputs = RNG.integers(0, 256, (4, 512)).astype(np.float32)
+    message = r"does not fit the Pynq-Z1: .* of 280 BRAM_18K \(most in MVAU_"
+    with caplog.at_level(logging.INFO), pytest.raises(anychip.ModelError, match=message):
+        built(lambda: networks.dense(512, 1400, 8), inputs, input_type="uint8")
+    assert caplog.messages[-1].endswith("check fit")
+
+
+def test_padding_that_finn_would_get_wrong_is_refused():
+    build = lambda: nn.Sequential(networks.signed(1), networks.conv(3, 4, 3, 1, padding=1))  # noqa: E731
+    with pytest.raises(anychip.ModelError, match="pads 1-bit activations"):
+        built(build, RNG.normal(size=(2, 3, 4, 4)).astype(np.float32))
+
+
+def test_a_network_with_no_integer_layer_is_refused():
+    with pytest.raises(anychip.ModelError, match=r"nothing would run on the FPGA.*input_type"):
+        built(lambda: networks.dense(8, 4, 2), RNG.normal(size=(2, 8)).astype(np.float32))
+
+
+def test_what_needs_no_finn_is_said_at_once(monkeypatch, tmp_path):
+    with pytest.raises(anychip.ModelError, match=r"is a float model.*Brevitas"):
+        anychip.compile(plain.classifier(), backend="xilinx-sim")
+    monkeypatch.delenv("XILINX_VIVADO", raising=False)
+    with pytest.raises(anychip.UnavailableError, match="needs Vivado"):
+        anychip.compile(SAMPLE, backend="xilinx,board=Pynq-Z1")
+    onnx.save(plain.quantised(), tmp_path / "model.onnx")
+    for command in ("python3 -S", str(tmp_path)):
+        monkeypatch.setenv("ANYCHIP_FINN", command)
+        with pytest.raises(anychip.UnavailableError, match="not a Python that has FINN"):
+            anychip.compile(tmp_path / "model.onnx", backend="xilinx-sim")
+
+
+@pytest.mark.parametrize(
+    "spelt", [1e6, "1e6", "1,000,000", "1 000 000", "1_000_000", np.int64(10**6)]
+)
+def test_a_rate_as_people_write_it(spelt):
+    assert options.settled({**options.DEFAULTS, "target_fps": spelt})["target_fps"] == 1_000_000
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"target_fps": 0},
+        {"target_fps": "1,5"},
+        {"clock_ns": "nan"},
+        {"pad_input": 1.5},
+        {"folding": [4]},
+    ],
+)
+def test_a_wrong_option_is_named(wrong):
+    with pytest.raises(anychip.ArgumentError, match=next(iter(wrong))):
+        anychip.compile(SAMPLE, backend="xilinx-sim", **wrong)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weight_bits": 8192}, "weight stream of MVAU_hls_1 has 8,192 bits"),
+        ({"columns": 4097}, "SIMD to be 1/1024"),
+        ({"input_bits": 127}, "needs a word of 16,256"),
+    ],
+)
+def test_a_stream_that_hls_cannot_build_is_refused(change, message):
+    sound = {"input_bits": 8, "output_bits": 128, "weight_bits": 64, "columns": 4096, "simd": 4}
+    layers = [
+        sound | {"name": "MVAU_hls_0", "sources": []},
+        sound | {"name": "MVAU_hls_1", "sources": ["MVAU_hls_0"]},
+    ]
+    Estimates(board_named("ZCU104"), {}, {}, {}, layers).check(fit=False)
+    with pytest.raises(anychip.ModelError, match=message):
+        Estimates(board_named("ZCU104"), {}, {}, {}, [layers[0], layers[1] | change]).check(
+            fit=False
+        )
