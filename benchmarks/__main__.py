@@ -9,7 +9,7 @@ import cv2
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import ascend, images, models, report, xilinx
+from benchmarks import ascend, detection, images, models, report, xilinx
 from benchmarks.harness import Result
 
 
@@ -24,7 +24,13 @@ def main(
 ) -> None:
     """Run the cases whose names have all the WORDS."""
     cv2.setNumThreads(1)
-    every = [*images.cases(photo), *models.cases(), *ascend.cases(), *xilinx.cases()]
+    every = [
+        *images.cases(photo),
+        *models.cases(),
+        *ascend.cases(),
+        *xilinx.cases(),
+        *detection.cases(),
+    ]
     chosen = [case for case in every if all(word.lower() in case[0].lower() for word in words)]
     if not chosen:
         raise click.UsageError(f"No case matches. They are: {'; '.join(n for n, _ in every)}")

@@ -52,6 +52,11 @@ def fpga_data() -> Path:
     return _beside_the_checkout("fpga", "trained quantised models and FINN's reports")
 
 
+@pytest.fixture(scope="session")
+def training_data() -> Path:
+    return _beside_the_checkout("training", "golden values for training")
+
+
 @pytest.fixture
 def suite(plugin, monkeypatch, tmp_path):
     """Runs the installed conformance suite as a chip's owner would."""

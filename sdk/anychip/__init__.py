@@ -23,6 +23,7 @@ from anychip.geometry import Geometry
 from anychip.recipe import Preprocess
 
 if TYPE_CHECKING:
+    from anychip import training
     from anychip.batch import Batch
     from anychip.bundle import Bundle
     from anychip.compiler import compile
@@ -64,6 +65,7 @@ __all__ = [
     "nms",
     "open",
     "read_labels",
+    "training",
     "validate",
 ]
 
@@ -87,6 +89,8 @@ _ON_FIRST_USE = {
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "training":
+            return importlib.import_module("anychip.training")
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'anychip' has no attribute {name!r}")
         module = importlib.import_module(f"anychip.{_ON_FIRST_USE[name]}")

@@ -1,0 +1,39 @@
+"""A detector's mean average precision, in each of the senses that the name has."""
+
+import logging
+from numbers import Real
+
+from numpy.typing import ArrayLike
+
+from anychip._checks import brief, choice
+from anychip.errors import ArgumentError
+from anychip.training.metrics import coco, curves
+from anychip.training.metrics.results import ClassMetrics, DetectionMetrics
+from anychip.training.metrics.rows import Boxes
+
+__all__ = ["ClassMetrics", "DetectionMetrics", "detection_metrics"]
+
+_log = logging.getLogger(__name__)
+
+
+def detection_metrics(
+    truths: ArrayLike, detections: ArrayLike, iou: float = 0.5, protocol: str = "voc"
+) -> DetectionMetrics:
+    """Score detections by the protocol `voc`, `coco` or `st`. docs/detection.md defines each.
+
+    A truth is a row of image, class, x1, y1, x2, y2, and optionally 1 for a difficult box or a
+    crowd. A detection is a row of image, class, score, x1, y1, x2, y2. Boxes are in pixels.
+    """
+    protocol = choice("protocol", protocol, ("voc", "coco", "st"))
+    if isinstance(iou, bool) or not isinstance(iou, Real) or not 0 < float(iou) <= 1:
+        raise ArgumentError(f"iou must be a number above 0 and up to 1, not {brief(iou)}.")
+    true, found = Boxes.truths(truths), Boxes.detections(detections)
+    if protocol == "coco":
+        return coco.evaluate(true, found, float(iou))
+    if true.corners.size and true.corners.max() <= 1:
+        _log.warning(
+            "The true boxes lie within 0 to 1. The %s protocol adds a pixel to each side, so all "
+            "such boxes overlap. Multiply them by the picture's size.",
+            protocol,
+        )
+    return curves.evaluate(true, found, float(iou), protocol)
