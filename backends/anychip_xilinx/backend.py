@@ -120,7 +120,9 @@ class XilinxBackend(Backend):
         design = json.loads(files[DESIGN_FILE])
         needs = [n for stage in design["before"] + design["after"] for n in stage.get("needs", ())]
         notes = [f"The runner also needs ONNX Runtime there, for {', '.join(needs)}."] * bool(needs)
-        return Deployment(link, notes + [note for note in bundle.notes if "MISSES" in note])
+        return Deployment(
+            link, notes + [note for note in bundle.notes if "MISSES" in note or "CHANGED" in note]
+        )
 
     def _board(self) -> Board:
         return board_named(self.target().options["board"])

@@ -13,8 +13,8 @@ from typing import Any
 import onnx
 
 from anychip import ModelError, UnavailableError
-from anychip.hal import Artifact, Graph, Preprocess
-from anychip_xilinx import bitstream, finn, finn_package, host_layers
+from anychip.hal import Artifact, Graph, Preprocess, progress
+from anychip_xilinx import bitstream, cross_check, finn, finn_package, host_layers
 from anychip_xilinx.board.model import DESIGN_FILE
 from anychip_xilinx.boards import Board
 from anychip_xilinx.design import design_file, reports_in
@@ -23,6 +23,13 @@ from anychip_xilinx.finn_graph import FinnGraph
 from anychip_xilinx.finn_package import BITFILE, HWH
 from anychip_xilinx.host_layers import Stage
 from anychip_xilinx.synthesis_reports import Synthesis
+
+_DECIDING = (
+    "MatMul",
+    "Conv",
+    "IntQuant",
+    "MultiThreshold",
+)  # whether the first layer gets integers
 
 
 def compile_graph(
@@ -37,14 +44,21 @@ def compile_graph(
         )
     job = {**options, "board": board.name, "synthesise": real}
     job["target_fps"] = options["target_fps"] or 1  # the smallest design that HLS accepts
+    notes: list[str] = []
     with _build_folder() as folder:
 
         def estimates() -> Estimates:
             reports = reports_in(_files(folder / "output", "report/*"))
             return Estimates.read(reports, board, (folder / "layers.json").read_bytes())
 
+        def check() -> None:
+            estimates().check(options["check_fit"])
+            notes.extend(cross_check.notes(given.model, (folder / "streamlined.onnx").read_bytes()))
+            for note in notes if real else ():  # now, and not only in an hour
+                progress.warning(note)
+
         (folder / "model.onnx").write_bytes(given.model)
-        finn.build(folder, job, lambda: estimates().check(options["check_fit"]))
+        finn.build(folder, job, check)
         reports = reports_in(_files(folder / "output", "*.json", "report/*"))
         files = _files(folder / "output", "deploy/**/*")
         accelerator = finn_package.accelerator(files)
@@ -57,7 +71,7 @@ def compile_graph(
         estimated = estimates()
         width, padded = json.loads((folder / "host" / "widths.json").read_bytes())
 
-    notes, stream = list[str](), accelerator["inputs"][0]
+    stream = accelerator["inputs"][0]
     if padded != width:
         notes.append(f"The FPGA's input is padded from {width} to {padded}.")
     first = graph.signature.inputs[0]
@@ -126,7 +140,12 @@ def _host_notes(
         if names := [name for stage in stages for name, _ in stage.layers]:
             yield f"These layers run on the host, {side} the FPGA: {', '.join(names)}."
     heavy = [name for stage in before for name, op in stage.layers if op in ("MatMul", "Conv")]
-    if heavy and not recipe and not all(spec.values for spec in graph.signature.inputs):
+    first_ops = [op for stage in before for _, op in stage.layers if op in _DECIDING][:1]
+    if first_ops == ["IntQuant"] and heavy:
+        yield f"A quantiser with over 8 bits, or with a zero point, keeps {heavy[0]} off the FPGA."
+    elif first_ops in (["MatMul"], ["Conv"]) and recipe:
+        yield f"{heavy[0]} takes the recipe's floats. A quantiser before it would bring it on chip."
+    elif first_ops in (["MatMul"], ["Conv"]) and not graph.signature.inputs[0].values:
         yield (
             f"The input has no integer type, so {heavy[0]} cannot go on the FPGA. If it holds "
             "whole numbers, say so with input_type: binary, bipolar, uint8..."

@@ -13,6 +13,7 @@ _REPORTS = (
     *("estimate_network_performance.json", "time_per_step.json", "auto_folding_config.json"),
     *("applied_folding_config.json", "final_hw_config.json", "rtlsim_performance.json"),
     *("post_synth_resources.json", "post_route_timing.rpt", "ooc_synth_and_timing.json"),
+    "fifo_sizing.json",
 )
 
 

@@ -5,7 +5,6 @@ import json
 import pathlib
 import shutil
 import tempfile
-import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,8 +17,11 @@ from numpy.typing import NDArray
 from anychip import BundleError, DeviceError, InputError
 from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor
 from anychip_xilinx import bitstream, board
-from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION
+from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION, THIS_BOARD
+from anychip_xilinx.board.turns import Turns
 from anychip_xilinx.finn_package import BITFILE
+
+__all__ = ["BoardDriver", "LocalDriver", "Run", "Turns", "runnable_files"]
 
 Run = Callable[..., list[NDArray[Any]]]
 
@@ -82,11 +84,16 @@ class BoardDriver(Driver[Pixels]):
 
 class LocalDriver(BoardDriver):
     def __init__(
-        self, pynq: Any, name: str, timeout: float, on_close: Callable[[], None] = lambda: None
+        self,
+        pynq: Any,
+        name: str,
+        timeout: float,
+        turns: Turns = THIS_BOARD,
+        on_close: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__()
         self._pynq, self._timeout, self._on_close = pynq, timeout, on_close
-        self._lock = _locks.setdefault(pynq, threading.RLock())
+        self._turns = turns
         self.description = f"{name}, pynq {pynq.__version__}"
 
     def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
@@ -98,16 +105,12 @@ class LocalDriver(BoardDriver):
             for name, data in files.items():
                 pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 pathlib.Path(folder, name).write_bytes(data)
-            model = held.enter_context(board.Model(folder, self._timeout, self._pynq, self._lock))
+            model = held.enter_context(board.Model(folder, self._timeout, self._pynq, self._turns))
             return model, held.pop_all().close
 
     def close(self) -> None:
         super().close()
         self._on_close()
-
-
-# Devices that are open on one board take turns on its FPGA.
-_locks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager

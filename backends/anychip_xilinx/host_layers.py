@@ -40,7 +40,9 @@ class Stage:
             "dtypes": [helper.tensor_dtype_to_np_dtype(kind).name for kind in kinds],
             "shapes": [shapes[value.name][1:] for value in graph.input],
         }
-        steps = [_step(node, shapes) for node in graph.node]
+        small = [tensor for tensor in graph.initializer if tensor.data_type == tensor.INT64]
+        constants = {each.name: numpy_helper.to_array(each).ravel().tolist() for each in small}
+        steps = [_step(node, shapes, constants) for node in graph.node]
         layers = tuple((node.name, node.op_type) for node in graph.node)
         if needs := [layer for (layer, _), step in zip(layers, steps, strict=True) if not step]:
             return cls(
@@ -74,7 +76,9 @@ def _standard(model: onnx.ModelProto) -> bytes:
     return bundle.files[bundle.manifest.artifact]
 
 
-def _step(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> dict[str, Any] | None:
+def _step(
+    node: onnx.NodeProto, shapes: Mapping[str, list[int]], constants: Mapping[str, list[int]]
+) -> dict[str, Any] | None:
     """None if the runner has no such operator, or if this one works across the batch."""
     op, inputs = node.op_type, list(node.input)
     keys = {each.name: helper.get_attribute_value(each) for each in node.attribute}
@@ -92,6 +96,11 @@ def _step(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> dict[str, An
         layout = keys.get("data_layout", b"").decode() or ("NWC" if len(shape) == 3 else "NC")
         scale, bias = keys.get("out_scale", 1), keys.get("out_bias", 0)
         arguments = {"axis": min(layout.index("C"), len(shape) - 1), "scale": scale, "bias": bias}
+    elif op == "ReduceMean":
+        axes = keys.get("axes") or [axis for name in inputs[1:] for axis in constants.get(name, [])]
+        if not axes or {0, -len(shapes[inputs[0]])} & set(axes):
+            return None
+        inputs, arguments = inputs[:1], {"axes": axes, "keepdims": bool(keys.get("keepdims", 1))}
     elif op == "Im2Col":
         arguments = {"size": keys["kernel_size"], "stride": keys["stride"]}
         arguments |= {"dilation": keys.get("dilations", [1, 1]), "fill": keys.get("pad_value", 0)}

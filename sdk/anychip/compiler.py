@@ -1,5 +1,6 @@
 """anychip.compile: from any model to a bundle for one backend."""
 
+import contextlib
 import json
 import logging
 import os
@@ -7,12 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from anychip._checks import brief, flag, known_keys
 from anychip._version import VERSION
+from anychip.agreement import mostly_differ
 from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle, is_bundle
 from anychip.errors import ArgumentError, ModelError
-from anychip.graph import Graph, checksums
+from anychip.graph import MODEL_FILE, Graph, checksums
 from anychip.hal import Artifact, Backend
 from anychip.manifest import FORMAT_VERSION, Manifest
 from anychip.packages import is_package, read_package
@@ -59,9 +62,12 @@ def compile(
     else:
         if bundle := as_bundle(model):
             source, recipe = bundle.source_graph(), recipe or bundle.recipe
+            if bundle.manifest.options.keys() & _GRAPH_OPTIONS:  # They changed its signature.
+                source = _read_again(source)
             options = {k: v for k, v in bundle.manifest.options.items() if k in known} | options
         else:
             source = _as_graph(model, example, recipe)
+            _check_export(model, example, recipe, source)
         job = _Job.of(compiler, source, example, recipe, options, keep_source)
         result = job.build_once() if use_cache else job.build()
     for note in result.notes:
@@ -176,6 +182,37 @@ def _as_graph(model: object, example: object, recipe: Preprocess | None) -> Grap
         f"A model is an ONNX file, a bundle or a torch module, not {brief(model)}. "
         "Export it to ONNX first."
     )
+
+
+def _read_again(graph: Graph) -> Graph:
+    import onnx
+
+    from anychip.onnx_import import from_message
+
+    read = from_message(onnx.load_model_from_string(graph.files[MODEL_FILE]), graph.name)
+    return attrs.evolve(graph, signature=read.signature)
+
+
+def _check_export(model: object, example: object, recipe: Preprocess | None, graph: Graph) -> None:
+    """Brevitas exports some quantisers as others, and says nothing."""
+    from anychip import export
+
+    if not export.is_brevitas_module(model):
+        return
+    from anychip.export.from_brevitas import tried
+
+    inputs, expected = tried(model, export.example_for(model, example, recipe))
+    cpu = find_backend(DeviceSpec("cpu"))
+    bundle = _Job.of(cpu, graph, None, None, {}, keep_source=False).build()
+    with contextlib.closing(cpu.open()) as driver:
+        run, names = driver.load(bundle).run, [spec.name for spec in bundle.signature.inputs]
+        rows = [run(dict(zip(names, row, strict=False))) for row in inputs]
+    if mostly_differ([np.stack(parts) for parts in zip(*rows, strict=True)], expected):
+        _log.warning(
+            "Brevitas's export of %s gives other results than the module, on the example. One "
+            "cause is a 1-bit integer quantiser, which it exports as a sign: use a binary one.",
+            graph.name,
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -21,6 +21,8 @@ from anychip.recipe import Preprocess
 from anychip.signature import Signature
 
 _INTEGER_TYPE = re.compile(r"binary|bipolar|ternary|u?int([2-9]|1[0-6])")
+# The gain and offset from the type that callers pass, to the one that the file says it takes.
+_REMAPS = {("binary", "bipolar"): (2, -1), ("bipolar", "binary"): (0.5, 0.5)}
 _TYPE_KEY = "finn_datatype"  # of QONNX's annotation
 _DENSE, _RESHAPING = ("Gemm", "MatMul", "Conv"), ("Flatten", "Reshape")
 
@@ -56,12 +58,12 @@ def applied(graph: Graph, options: Mapping[str, Any], keep_qonnx: bool) -> Graph
         return graph
     if is_qonnx(model) or "output_type" in options:
         model = tidied(model, graph.name)
+    if "input_type" in options:
+        _set_input_type(model.graph, options["input_type"])
     if "output_type" in options:
         _add_sign(model.graph, options["output_type"])
     if "top1" in options:
         _add_top1(model, graph.name)
-    if "input_type" in options:
-        _set_input_type(model.graph, options["input_type"])
     types = _types(model.graph)
     if is_qonnx(model) and not keep_qonnx:
         model = lowered(model, graph.name)
@@ -109,7 +111,14 @@ def _types(graph: onnx.GraphProto) -> dict[str, str]:
 
 
 def _set_input_type(graph: onnx.GraphProto, name: str) -> None:
-    inputs = [value.name for value in graph.input]
+    inputs, build = [value.name for value in graph.input], Builder(graph)
+    for tensor, own in _types(graph).items():
+        if tensor in inputs and (line := _REMAPS.get((name, own))):
+            mapped = build.name(build("Add", build("Mul", tensor, line[0]), line[1]))
+            for node in graph.node:
+                node.input[:] = [mapped if each == tensor else each for each in node.input]
+    for node in reversed(build.nodes):
+        graph.node.insert(0, node)
     others = [note for note in graph.quantization_annotation if note.tensor_name not in inputs]
     graph.ClearField("quantization_annotation")
     graph.quantization_annotation.extend(others)

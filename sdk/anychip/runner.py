@@ -56,6 +56,8 @@ class Runner:
                 f"{bundle.name} was compiled for {bundle.target}, and this device is {target}. "
                 f"Compile it for this one: anychip compile MODEL --backend {runtime.spec} -o BUNDLE"
                 + (" (MODEL can be this bundle)." if bundle.manifest.source else ".")
+                + f" Or open {bundle.target.backend}{'-sim' * bundle.target.simulated}."
+                * (bundle.target.backend != target.backend)
             )
         return cls(runtime, runtime.driver.load(bundle), bundle.signature, bundle.recipe)
 

@@ -5,9 +5,11 @@ import warnings
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 from onnx import helper
 
 import anychip
+from anychip.cli import main
 from anychip.testing import networks
 
 with warnings.catch_warnings(action="ignore"):
@@ -112,6 +114,28 @@ def test_top1_suits_a_float_model_too(device):
     images = np.random.default_rng(0).random((4, 3, 64, 64), np.float32)
     classes = device.load(networks.classifier(), top1=True)(images)[0]
     np.testing.assert_array_equal(classes[:, 0], networks.classify(images).argmax(1))
+    scores = anychip.compile(anychip.compile(networks.classifier(), top1=True), top1=False)
+    assert str(scores.signature.outputs[0]) == "float32[N, 10]"
+
+
+def test_run_names_the_class_of_a_top1_bundle(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    anychip.compile(networks.quantised(), input_type="int4", top1=True).save("model.anychip")
+    np.save("row.npy", ROWS[0])
+    (tmp_path / "labels.txt").write_text("a\nb\nc\nd\ne\n")
+    done, best = (
+        CliRunner().invoke(main, ["run", "model.anychip", "row.npy", "--labels", "labels.txt"]),
+        SCORES[0].argmax(),
+    )
+    assert done.stdout == f"row.npy\n  {'abcde'[best]} [{best}]\n"
+
+
+def test_zeros_and_ones_are_mapped_for_a_file_that_says_bipolar(device):
+    model, bits = networks.quantised(), ROWS % 2
+    note = model.graph.quantization_annotation.add(tensor_name="x")
+    note.quant_parameter_tensor_names.add(key="finn_datatype", value="BIPOLAR")
+    actual = device.load(model, input_type="binary")(bits)[0]
+    np.testing.assert_array_equal(actual, networks.quantised_scores(2 * bits - 1))
 
 
 def test_only_a_typed_input_takes_integers(device, tmp_path):

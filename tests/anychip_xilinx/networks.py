@@ -65,7 +65,8 @@ def calibrated(build, inputs):
 
 def answers(module, inputs):
     with torch.no_grad():
-        return module(torch.as_tensor(inputs, dtype=torch.float32)).numpy()
+        result = module(torch.as_tensor(inputs, dtype=torch.float32))
+    return getattr(result, "value", result).numpy()
 
 
 def mobile():
@@ -110,4 +111,30 @@ def intrusion(state):
         layers += [nn.Dropout(0.5), qnn.QuantReLU(bit_width=2)]
     module = nn.Sequential(*layers, qnn.QuantLinear(64, 1, bias=True, weight_bit_width=2))
     module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+    return module
+
+
+def tutorial():
+    """Brevitas's defaults, and the layers that FINN's own conversion refuses or gets wrong."""
+    exact_bias = {"bias_quant": quant.Int32Bias}
+    module = nn.Sequential(
+        qnn.QuantIdentity(return_quant_tensor=True),
+        *(qnn.QuantConv2d(4, 8, 3, groups=2, **exact_bias), nn.BatchNorm2d(8), nn.MaxPool2d(2)),
+        qnn.QuantReLU(bit_width=4, return_quant_tensor=True),
+        qnn.TruncAvgPool2d(2),
+        *(
+            nn.Flatten(),
+            qnn.QuantLinear(32, 32),
+            nn.BatchNorm1d(32),
+            nn.ReLU(),
+            qnn.QuantIdentity(),
+        ),
+        *(
+            qnn.QuantLinear(32, 32),
+            nn.BatchNorm1d(32),
+            qnn.QuantReLU(bit_width=1, return_quant_tensor=True),
+        ),
+        qnn.QuantLinear(32, 10, weight_bit_width=3, return_quant_tensor=True, **exact_bias),
+    )
+    nn.init.uniform_(module[2].weight, -1, 1)
     return module

@@ -12,7 +12,7 @@ from torch import nn
 import anychip
 from anychip.cli import main
 from anychip.testing import networks as plain
-from anychip_xilinx import options
+from anychip_xilinx import cross_check, options
 from anychip_xilinx.boards import board_named
 from anychip_xilinx.estimates import Estimates
 from tests.anychip_xilinx import networks
@@ -83,6 +83,38 @@ def test_a_bipolar_input_is_flattened_padded_and_xnored(fpga):
     check(fpga, module, bundle, inputs)
     with pytest.raises(anychip.InputError, match="input_type=binary"):
         fpga.load(bundle)(inputs.clip(0))
+
+
+def test_a_network_as_tutorials_write_it_is_all_on_the_fpga(fpga):
+    inputs = RNG.normal(size=(200, 4, 10, 10)).astype(np.float32)
+    module, bundle = built(networks.tutorial, inputs, top1=True)
+    assert bundle.notes == [
+        "These layers run on the host, before the FPGA: MultiThreshold_0, Transpose_0."
+    ]
+    scores = networks.answers(module, inputs)
+    assert len(set(scores.argmax(1))) > 5
+    for classes in (fpga.load(bundle)(inputs)[0], on_cpu(bundle, inputs)):
+        # Its scores can tie, and its float sums can round across a threshold.
+        assert np.mean(np.take_along_axis(scores, classes, 1)[:, 0] > scores.max(1) - 1e-5) > 0.98
+
+
+def test_a_graph_that_finn_has_changed_is_noticed():
+    given, changed = plain.quantised(), plain.quantised()
+    changed.graph.node[3].op_type = "Abs"
+    assert not list(cross_check.notes(given.SerializeToString(), given.SerializeToString()))
+    assert "CHANGED" in next(
+        cross_check.notes(given.SerializeToString(), changed.SerializeToString())
+    )
+
+
+def test_an_export_that_is_not_the_module_is_noticed(caplog):
+    inputs = RNG.normal(size=(8, 5)).astype(np.float32)
+    for bits in (2, 1):
+        module = networks.calibrated(
+            lambda bits=bits: networks.qnn.QuantIdentity(bit_width=bits), inputs
+        )
+        anychip.compile(module, example=inputs)
+        assert ("other results than the module" in caplog.text) == (bits == 1)
 
 
 def test_one_dimensional_convolutions(fpga):

@@ -1,6 +1,7 @@
 """The driver on a simulated board, with a stored bundle, so that FINN plays no part."""
 
 import ast
+import fcntl
 import json
 import subprocess
 import sys
@@ -12,10 +13,12 @@ import numpy as np
 import pytest
 
 import anychip
-from anychip_sim.xilinx import Simulator
+from anychip_sim.xilinx import Simulator, bitfile
 from anychip_xilinx import board, finn_worker
 from anychip_xilinx.board import accelerator
 from anychip_xilinx.board.packing import Packer
+from anychip_xilinx.board.turns import Turns
+from anychip_xilinx.finn_package import BITFILE
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu, sample_rows
 
 
@@ -96,9 +99,10 @@ def test_runtime_weights_are_written_again_after_another_model_has_had_the_fpga(
     (file,) = tmp_path.glob("deploy/driver/runtime_weights/*.dat")
     words = np.array([int(word, 16) for word in file.read_text().split()], np.uint32)
     simulator, rows = Simulator(), sample_rows(9)
+    turns = Turns("")
     with (
-        board.Model(tmp_path, pynq=simulator.pynq) as first,
-        board.Model(tmp_path, pynq=simulator.pynq) as second,
+        board.Model(tmp_path, pynq=simulator.pynq, turns=turns) as first,
+        board.Model(tmp_path, pynq=simulator.pynq, turns=turns) as second,
     ):
         first.write_weights("MVAU_hls_1", words ^ 0xFFF)  # Each of its 1-bit weights changes sign.
         for model, sign in ((first, -1), (second, 1), (first, -1)):
@@ -106,6 +110,29 @@ def test_runtime_weights_are_written_again_after_another_model_has_had_the_fpga(
         with pytest.raises(board.BoardError, match="The layers with them: MVAU_hls_1"):
             first.write_weights("MVAU_hls_0", words)
     assert not simulator.findings()
+
+
+def test_two_designs_with_one_file_name_take_turns(fpga):
+    design = bitfile.read(anychip.Bundle.load(SAMPLE).files[BITFILE])
+    flipped = attrs.evolve(design.layers[0], weights=1 - design.layers[0].weights)
+    other = bitfile.write(attrs.evolve(design, layers=(flipped, *design.layers[1:])))
+    first, second, rows = fpga.load(SAMPLE), fpga.load(changed(**{BITFILE: other})), sample_rows(9)
+    for model in (first, second, first):
+        assert np.array_equal(model(rows)[0], on_cpu(SAMPLE, rows)) == (model is first)
+
+
+def test_a_process_notices_that_another_has_had_the_fpga(tmp_path):
+    """Each has a pynq and a Turns of its own, as processes do, and they share only the file."""
+    zipfile.ZipFile(SAMPLE).extractall(tmp_path)
+    ours, theirs, lock = Simulator(), Simulator(), str(tmp_path / "lock")
+    with board.Model(tmp_path, pynq=ours.pynq, turns=Turns(lock)) as model:
+        model(sample_rows(1))
+        assert ours.downloads == 1
+        board.Model(tmp_path, pynq=theirs.pynq, turns=Turns(lock)).close()
+        model(sample_rows(1))
+        assert ours.downloads == 2
+    with Turns(lock), open(lock) as file, pytest.raises(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_running_out_of_contiguous_memory_frees_what_was_taken():
@@ -181,4 +208,4 @@ def test_the_runner_needs_only_python_3_8_and_numpy():
 
 
 def test_finns_worker_needs_only_what_finn_has():
-    assert imported_by(finn_worker) == {"finn", "numpy", "qonnx"}
+    assert imported_by(finn_worker) == {"finn", "numpy", "onnx", "qonnx"}

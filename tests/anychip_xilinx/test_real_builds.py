@@ -49,12 +49,11 @@ def test_a_whole_build_keeps_its_reports_and_tells_of_a_missed_clock(recorded, p
     shutil.copytree(package / "deploy" / "bitfile", recorded / "bitfile")
     (recorded / "report").mkdir()
     (recorded / "report" / "post_route_timing.rpt").write_text(TIMING.format("-0.412"))
-    (recorded / "final_hw_config.json").write_text("{}")
     bundle = anychip.compile(SAMPLE, backend=REAL)
     assert not bundle.target.simulated
     assert bundle.manifest.toolchain["vivado"] == "Vivado/2024.2"
     assert bundle.files["deploy/bitfile/finn-accel.bit"] == bitfile_for("7z020clg400")
-    assert {"report/final_hw_config.json", "deploy/driver/settings.json"} < bundle.files.keys()
+    assert json.loads(bundle.files["report/final_hw_config.json"])["MVAU_hls_1"]["SIMD"] == 6
     assert "MISSES its clock by 0.412 ns" in caplog.text
     assert bundle.tables[-1].rows == [[-0.412, "MISSED"]]
 

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import anychip
 from anychip.cli import main
-from anychip.remote import Address, Connection, Releases
+from anychip.remote import Address, Connection, Releases, address
 from anychip.testing import networks
 from anychip_xilinx import host_layers
 from tests.anychip_xilinx.helpers import SAMPLE, bitfile_for, on_cpu, sample_rows, served
@@ -246,6 +246,17 @@ def test_a_stall_and_a_lost_board_are_errors_on_the_laptop(tmp_path):
             running.close()
             with pytest.raises(anychip.DeviceError, match="lost"):
                 model(ROWS)
+
+
+def test_a_password_is_asked_for_once_where_ctrl_c_reaches(board, monkeypatch, mocker):
+    monkeypatch.delenv("ANYCHIP_SSH_PASSWORD")
+    mocker.patch("sys.stdin").isatty.return_value = True
+    mocker.patch.dict(address._typed_passwords)
+    threads = []
+    prompt = mocker.patch("getpass.getpass")
+    prompt.side_effect = lambda _: threads.append(threading.current_thread()) or PASSWORD
+    board.deploy(SAMPLE, "typed", identity=None)
+    assert threads == [threading.current_thread()]
 
 
 def test_a_backend_that_cannot_deploy_says_so():

@@ -11,6 +11,7 @@ import numpy as np
 
 from .errors import BoardError, Stalled
 from .packing import Packer
+from .turns import Turns
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,9 +32,12 @@ class _Stream:
 
 
 class Accelerator:
-    """One thread at a time may use it. Several can take turns on one FPGA."""
+    """Use it inside `with turns`. Several can share one FPGA."""
 
-    def __init__(self, pynq: Any, folder: str, design: Mapping[str, Any], timeout: float) -> None:
+    def __init__(
+        self, pynq: Any, folder: str, design: Mapping[str, Any], timeout: float, turns: Turns
+    ) -> None:
+        self._turns, self._token = turns, os.urandom(16)
         self._pynq, self._folder, self._design = pynq, folder, design
         self._inputs = [_Stream(keys) for keys in design["inputs"]]
         self._outputs = [_Stream(keys) for keys in design["outputs"]]
@@ -84,8 +88,8 @@ class Accelerator:
         self._load_weights()
 
     def close(self) -> None:
-        if self._in_flight and self._overlay.is_loaded():
-            self._overlay.download()  # Nothing else stops a DMA that could write to freed memory.
+        if self._in_flight and self._is_loaded():
+            self._download()  # Nothing else stops a DMA that could write to freed memory.
         self._in_flight = False
         streams = self._inputs + self._outputs
         buffers = [buffer for stream in streams for buffer in stream.buffers]
@@ -97,23 +101,30 @@ class Accelerator:
 
     def _claim(self) -> None:
         """After a stall or Ctrl-C, or once another design has had the FPGA."""
-        if self._in_flight or not self._overlay.is_loaded():
+        if self._in_flight or not self._is_loaded():
             with _explained("Cannot program the FPGA"):
                 self._program()
 
+    def _is_loaded(self) -> bool:
+        return self._turns.owner == self._token and self._overlay.is_loaded()
+
+    def _download(self) -> None:
+        # An Overlay's second download would load whichever file last had the same name.
+        self._turns.owner = bytes(len(self._token))
+        self._overlay = self._pynq.Overlay(os.path.join(self._folder, self._design["bitfile"]))
+
     def _program(self) -> None:
         design = self._design
-        if self._overlay is None:
-            self._overlay = self._pynq.Overlay(os.path.join(self._folder, design["bitfile"]))
+        self._download()
+        if not self._inputs[0].buffers:
             self._allocate()
-        else:
-            self._overlay.download()
         self._in_flight = False
         # The design's own divisors assume a PLL rate that the boot image need not have set.
         self._pynq.Clocks.fclk0_mhz = design["fclk0_mhz"]
         names = [stream.dma for stream in self._inputs + self._outputs]
         names += [name for name, _, _ in self._streamed]
         self._dmas = {name: getattr(self._overlay, name) for name in names}
+        self._turns.owner = self._token
         if self._weights:
             self._load_weights()
 

@@ -60,6 +60,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "MatMul": np.matmul,
     "Mul": np.multiply,
     "MultiThreshold": _multi_threshold,
+    "ReduceMean": lambda x, axes, keepdims: x.mean(tuple(axes), keepdims=keepdims),
     "Relu": lambda x: np.maximum(x, np.float32(0)),
     "Reshape": lambda x, shape: x.reshape(shape),
     "Sigmoid": lambda x: np.exp(-np.logaddexp(np.float32(0), -x)),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import threading
 from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from .accelerator import Accelerator
 from .errors import BadInput, BoardError
 from .host import load_stage
+from .turns import Turns
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 DEFAULT_TIMEOUT = 10.0
 
 _HOME = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_ONE_AT_A_TIME = threading.RLock()  # A board has one FPGA.
+THIS_BOARD = Turns()
 
 
 def read_design(folder: str) -> dict[str, Any]:
@@ -48,17 +48,17 @@ class Model:
         folder: str = _HOME,
         timeout: float = DEFAULT_TIMEOUT,
         pynq: Any = None,
-        lock: Any = _ONE_AT_A_TIME,
+        turns: Turns = THIS_BOARD,
     ) -> None:
         folder = os.path.realpath(folder)  # A later deploy moves the link, not these files.
         design = read_design(folder)
         self.inputs, self.outputs = design["inputs"], design["outputs"]
         self._before = [load_stage(folder, keys) for keys in design["before"]]
         self._after = [load_stage(folder, keys) for keys in design["after"]]
-        self._lock, self._closed = lock, False
-        with lock:
+        self._turns, self._closed = turns, False
+        with turns:
             pynq = pynq or importlib.import_module("pynq")
-            self._accelerator = Accelerator(pynq, folder, design["accelerator"], timeout)
+            self._accelerator = Accelerator(pynq, folder, design["accelerator"], timeout, turns)
 
     def __enter__(self) -> Model:
         return self
@@ -76,7 +76,7 @@ class Model:
             return [np.empty((0, *spec["shape"][1:]), spec["dtype"]) for spec in self.outputs]
         for stage in self._before:
             arrays = stage(arrays)
-        with self._lock:
+        with self._turns:
             if self._closed:
                 raise BoardError("The model is closed. Make another.")
             arrays = self._accelerator.run(arrays)
@@ -89,11 +89,11 @@ class Model:
 
     def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
         """Replace a layer's runtime weights with 32-bit words, as FINN's .dat files list them."""
-        with self._lock:
+        with self._turns:
             self._accelerator.write_weights(layer, words)
 
     def close(self) -> None:
-        with self._lock:
+        with self._turns:
             self._closed = True
             self._accelerator.close()
 

@@ -55,21 +55,22 @@ def main() -> int:
     from finn.builder import build_dataflow, build_dataflow_steps
     from finn.builder import build_dataflow_config as options
 
-    from . import layers, partition, shell, streamlining
+    from . import conversion, layers, partition, shell, streamlining
 
     names = options.default_build_dataflow_steps
     if not job["synthesise"]:
         names = [*options.estimate_only_dataflow_steps, *names[-2:]]  # the driver and the package
     after: dict[str, list[Step]] = {
-        "step_qonnx_to_finn": [streamlining.step_convert_bipolar_quantisers],
         "step_tidy_up": [
             streamlining.step_widen_1d_layers,
             partition.step_split_input_reshape,
+            streamlining.step_pool_after_thresholds,
             streamlining.step_streamline_branches,
         ],
         "step_streamline": [
             streamlining.step_align_layouts,
             streamlining.step_round_ties_to_even,
+            streamlining.step_rank_biased_scores,
             streamlining.step_meet_conversion_rules,
             partition.step_split_host_layers(job),
         ],
@@ -78,8 +79,10 @@ def main() -> int:
         "step_target_fps_parallelization": [layers.step_check_folding(job)],
         "step_generate_estimate_reports": [layers.step_describe_layers, step_check_fit]
         + [shell.step_insert_dmas] * (not job["synthesise"]),
+        "step_generate_hardware": [layers.step_record_final_config],
     }
     own = build_dataflow_steps.build_dataflow_step_lookup
+    own = {**own, "step_qonnx_to_finn": conversion.step_qonnx_to_finn}
     steps = [step for name in names for step in (own[name], *after.get(name, ()))]
     outputs = ["ESTIMATE_REPORTS", "PYNQ_DRIVER", "DEPLOYMENT_PACKAGE"]
     outputs += ["BITFILE"] * job["synthesise"]

@@ -1,6 +1,7 @@
 """What FINN's own launchers set up, without their wizard and their downloads."""
 
 import importlib.util
+import multiprocessing
 import os
 import sys
 import types
@@ -25,6 +26,7 @@ def _leave_out_torch() -> None:
     """finn-plus imports it only to run LayerNorm in Python, which no build does."""
     if importlib.util.find_spec("torch"):
         return
+    multiprocessing.set_start_method("fork", force=True)  # A fresh worker would import it again.
     names = ("torch", "torch.nn", "torch.nn.functional")
     sys.modules.update({name: types.ModuleType(name) for name in names})
     importlib.import_module("finn.custom_op.fpgadataflow.layernorm")
@@ -55,6 +57,7 @@ def _prepare_tools() -> None:
     tools.set_synthesis_tools_paths()
     os.environ.setdefault("XILINX_LOCAL_USER_DATA", "no")
     os.environ.setdefault("PYTHONPATH", "")
+    os.environ.setdefault("NUM_DEFAULT_WORKERS", str(get_settings().num_default_workers))
     os.environ["FINN_DEPS"] = str(get_settings().finn_deps)
     os.environ["FINN_RTLLIB"] = tools.resolve_module_path("finn-rtllib")
     os.environ["FINN_CUSTOM_HLS"] = tools.resolve_module_path("custom_hls")

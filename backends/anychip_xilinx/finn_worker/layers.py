@@ -14,6 +14,10 @@ _DIVIDES = {
     "PE": ("MH", "NumChannels", "Channels", "Labels"),
     "SIMD": ("MW", "IFMChannels", "NumChannels"),
 }
+_FINAL = (
+    *("PE", "SIMD", "parallel_window", "ram_style", "resType", "mem_mode", "impl_style", "depth"),
+    *("runtime_writeable_weights", "inFIFODepths", "outFIFODepths"),
+)
 
 
 def folding_file(job: dict[str, Any]) -> pathlib.Path | None:
@@ -55,6 +59,18 @@ def step_describe_layers(model: Any, _config: Any) -> Any:
     model.save("dataflow.onnx")
     with open("layers.json", "w") as file:
         json.dump([_described(model, node) for node in model.graph.node], file)
+    return model
+
+
+def step_record_final_config(model: Any, _config: Any) -> Any:
+    """AMD's FINN writes this file itself, and finn-plus does not."""
+    layers = {node.name: getCustomOp(node) for node in model.graph.node}
+    settings = {
+        name: {key: layer.get_nodeattr(key) for key in _FINAL if key in layer.get_nodeattr_types()}
+        for name, layer in layers.items()
+    }
+    with open("output/final_hw_config.json", "w") as file:
+        json.dump({"Defaults": {}, **settings}, file, indent=2)
     return model
 
 

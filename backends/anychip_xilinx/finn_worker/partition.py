@@ -15,6 +15,7 @@ import numpy as np
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.custom_op.registry import getCustomOp
 
+from .graphs import ints
 from .refusal import Refusal
 
 _PRODUCTS = ("MatMul", "XnorPopcountMatMul")
@@ -33,6 +34,7 @@ def step_split_input_reshape(model: Any, _config: Any) -> Any:
 
 def step_split_host_layers(job: dict[str, Any]) -> Callable[[Any, Any], Any]:
     def step_split_host_layers(model: Any, _config: Any) -> Any:
+        model.save("streamlined.onnx")
         nodes = list(model.graph.node)
         start, stop = _best_run(model, nodes)
         chip = _split(model, start, stop, "1-before", "4-after")
@@ -89,6 +91,8 @@ def _fits(model: Any, node: Any) -> bool:
     streams = [name for name in node.input if name not in weights]
     if not all(model.get_tensor_datatype(name).is_integer() for name in streams):
         return False
+    if op in ("Add", "Mul") and node.input[1].startswith("TopK"):  # from step_rank_biased_scores
+        return bool(model.get_tensor_datatype(node.input[1]).is_integer())
     if op == "Add":
         shapes = [model.get_tensor_shape(name) for name in streams]
         return len(shapes) == 2 and shapes[0] == shapes[1]
@@ -99,7 +103,7 @@ def _fits(model: Any, node: Any) -> bool:
     if op == "Transpose":
         return _is_absorbed(model, node)
     if op == "MaxPoolNHWC":  # The padding unit gives zeros, which would beat negative values.
-        return not (any(_ints(node, "pads")) and model.get_tensor_datatype(streams[0]).signed())
+        return not (any(ints(node, "pads")) and model.get_tensor_datatype(streams[0]).signed())
     if op == "MultiThreshold":
         return bool(model.get_tensor_datatype(node.output[0]).is_integer())
     if op == "TopK":
@@ -112,15 +116,11 @@ def _fits(model: Any, node: Any) -> bool:
 def _is_absorbed(model: Any, transpose: Any) -> bool:
     """FINN moves one ahead of a threshold, or folds it into the next dense layer's weights."""
     source = model.find_producer(transpose.input[0])
-    if _ints(transpose, "perm") == [0, 2, 3, 1]:
+    if ints(transpose, "perm") == [0, 2, 3, 1]:
         return bool(source and source.op_type == "MultiThreshold")
     flatten = model.find_consumer(transpose.output[0])
     dense = flatten and flatten.op_type in _RESHAPES and model.find_consumer(flatten.output[0])
-    return bool(dense and dense.op_type in _PRODUCTS and _ints(transpose, "perm") == [0, 3, 1, 2])
-
-
-def _ints(node: Any, name: str) -> list[int]:
-    return [value for each in node.attribute if each.name == name for value in each.ints]
+    return bool(dense and dense.op_type in _PRODUCTS and ints(transpose, "perm") == [0, 3, 1, 2])
 
 
 def _work(model: Any, nodes: Sequence[Any]) -> int:

@@ -4,36 +4,43 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from finn.transformation.qonnx.convert_qonnx_to_finn import ConvertQONNXtoFINN
+from finn.transformation import streamline
 from finn.transformation.streamline import Streamline, absorb, reorder
+from finn.transformation.streamline.round_thresholds import RoundAndClipThresholds
+from onnx import helper
+from qonnx.core.datatype import DataType
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.custom_op.registry import getCustomOp
 from qonnx.transformation.change_3d_tensors_to_4d import Change3DTo4DTensors
 from qonnx.transformation.change_datalayout import ChangeDataLayoutQuantAvgPool2d
-from qonnx.transformation.general import GiveUniqueNodeNames, SortGraph
-from qonnx.transformation.infer_data_layouts import InferDataLayouts
-from qonnx.transformation.infer_datatypes import InferDataTypes
-from qonnx.transformation.infer_shapes import InferShapes
-from qonnx.util.cleanup import cleanup_model
+from qonnx.transformation.remove import RemoveIdentityOps
+from qonnx.util.basic import remove_by_name
 
 from .environment import is_finn_plus
+from .graphs import ints, replace, tidied
 
 _MOST_ROUNDS = 100
 
-
-def step_convert_bipolar_quantisers(model: Any, _config: Any) -> Any:
-    """AMD's FINN skips its conversion if these are a network's only ones."""
-    if not model.get_nodes_by_op_type("BipolarQuant"):
-        return model
-    return cleanup_model(model).transform(ConvertQONNXtoFINN())
+# AMD's Streamline rounds thresholds as it goes, which would hide the ties among them.
+_ROUNDS_EARLY = hasattr(streamline, "RoundAndClipThresholds")
+if _ROUNDS_EARLY:
+    streamline.RoundAndClipThresholds = RemoveIdentityOps
 
 
 def step_widen_1d_layers(model: Any, _config: Any) -> Any:
     """FINN's convolutions are all two-dimensional."""
     sources = [model.get_tensor_shape(node.input[0]) for node in model.get_nodes_by_op_type("Conv")]
-    if any(len(shape) == 3 for shape in sources):
-        return _tidied(model.transform(Change3DTo4DTensors()))
-    return model
+    if not any(len(shape) == 3 for shape in sources):
+        return model
+    for pool in model.get_nodes_by_op_type("MaxPool"):  # It would leave these one short.
+        if ints(pool, "dilations") == [1]:
+            remove_by_name(pool.attribute, "dilations")
+    return tidied(model.transform(Change3DTo4DTensors()))
+
+
+def step_pool_after_thresholds(model: Any, _config: Any) -> Any:
+    """Then a negative scale in a batch norm does not have to pass a maximum."""
+    return tidied(model.transform(reorder.MoveMaxPoolPastMultiThreshold()))
 
 
 def step_streamline_branches(model: Any, _config: Any) -> Any:
@@ -97,15 +104,50 @@ def step_round_ties_to_even(model: Any, _config: Any) -> Any:
     return model
 
 
+def step_rank_biased_scores(model: Any, _config: Any) -> Any:
+    """The best of scale * sum + bias, in integers.
+
+    Each bias is a whole number of steps and a rest. Only the order of the rests matters.
+    """
+    for top in model.get_nodes_by_op_type("TopK"):
+        add = model.find_producer(top.input[0])
+        if not (add and add.op_type == "Add") or model.is_fork_node(add):
+            continue
+        mul, scale = model.find_producer(add.input[0]), np.ones(1)
+        if mul and mul.op_type == "Mul" and not model.is_fork_node(mul):
+            scale = model.get_initializer(mul.input[1])
+        else:
+            mul = None
+        sums, bias = (mul or add).input[0], model.get_initializer(add.input[1])
+        if bias is None or scale is None or scale.size > 1 or scale.item() <= 0:
+            continue
+        steps, rests = np.divmod(bias.astype(np.float64) / scale.item(), 1)
+        known = np.unique(rests)
+        offsets = steps * len(known) + np.searchsorted(known, rests)
+        if not model.get_tensor_datatype(sums).is_integer() or np.abs(offsets).max() >= 2**23:
+            continue
+        names = [f"{top.name}_{part}" for part in ("spacing", "spaced", "offsets")]
+        for name, values in zip(
+            names[::2], (np.full(bias.shape, len(known)), offsets), strict=True
+        ):
+            model.set_initializer(name, values.astype(np.float32))
+            model.set_tensor_datatype(name, DataType["INT32"])
+        spread = helper.make_node("Mul", [sums, names[0]], names[1:2])
+        if mul:
+            model.graph.node.remove(mul)
+        replace(model, add, spread, helper.make_node("Add", names[1:], add.output))
+    return tidied(model)
+
+
 def step_meet_conversion_rules(model: Any, _config: Any) -> Any:
-    """The same function, without two things that FINN's conversion skips or asserts against."""
+    """The same function, without the things that FINN's conversion skips or asserts against."""
     for node in model.get_nodes_by_op_type("Reshape"):  # a 0 in the shape
         node.input[1] = f"{node.name}_shape"
         model.set_initializer(node.input[1], np.array(model.get_tensor_shape(node.output[0])))
     for node in model.get_nodes_by_op_type("MultiThreshold"):  # thresholds below an unsigned input
         if not model.get_tensor_datatype(node.input[0]).signed():
             model.set_initializer(node.input[1], model.get_initializer(node.input[1]).clip(0))
-    return model
+    return model.transform(RoundAndClipThresholds()) if _ROUNDS_EARLY else model
 
 
 def step_convert_remaining_layers(model: Any, _config: Any) -> Any:
@@ -114,9 +156,16 @@ def step_convert_remaining_layers(model: Any, _config: Any) -> Any:
         return model
     from finn.transformation.fpgadataflow import convert_to_hw_layers as to_hw
 
-    for name in ("VectorVectorActivation", "Pool", "ConvInpGen", "AddStreamsLayer"):
+    for name in (
+        "VectorVectorActivation",
+        "Pool",
+        "ConvInpGen",
+        "AddStreamsLayer",
+        "ChannelwiseLinearLayer",
+        "LabelSelectLayer",
+    ):
         model = model.transform(getattr(to_hw, f"Infer{name}")())
-    return _tidied(model.transform(to_hw.InferDuplicateStreamsLayer()))
+    return tidied(model.transform(to_hw.InferDuplicateStreamsLayer()))
 
 
 def _has_branches(model: Any) -> bool:
@@ -127,13 +176,7 @@ def _until_settled(model: Any, transformations: Sequence[Any]) -> Any:
     for _ in range(_MOST_ROUNDS):
         before = [node.op_type for node in model.graph.node]
         for transformation in transformations:
-            model = _tidied(model.transform(transformation()))
+            model = tidied(model.transform(transformation()))
         if [node.op_type for node in model.graph.node] == before:
             break
-    return model
-
-
-def _tidied(model: Any) -> Any:
-    for each in (SortGraph, GiveUniqueNodeNames, InferShapes, InferDataTypes, InferDataLayouts):
-        model = model.transform(each())
     return model

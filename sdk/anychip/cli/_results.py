@@ -20,7 +20,10 @@ def record(path: str, outputs: Outputs, labels: Sequence[str] | None, top: int) 
     if outputs.error:
         return {"source": path, "error": str(outputs.error)}
     result: Record = {"source": path}
-    if labels:
+    if labels and len(labels) > 1 and (classes := _chosen_classes(outputs, len(labels))):
+        rows = [[{"index": index, "label": labels[index], "score": None}] for index in classes]
+        result |= {"top": rows[0]} if len(rows) == 1 else {"rows": [{"top": row} for row in rows]}
+    elif labels:
         scores, labels = _class_scores(outputs, labels)
         if not np.isfinite(scores).all():
             return {"source": path, "error": "The scores are NaN or infinite. Check the input."}
@@ -48,10 +51,21 @@ def as_text(result: Record) -> str:
     rows = result.get("rows", [result] if "top" in result else [])
     for number, row in enumerate(rows):
         lines += [f"  row {number}"] * (len(rows) > 1)
-        lines += [f"  {c['score']:7.2%}  {c['label']} [{c['index']}]" for c in row["top"]]
+        lines += [f"  {_share(c['score'])}{c['label']} [{c['index']}]" for c in row["top"]]
     if not rows:
         lines += [f"  {name}: {_summary(o['values'])}" for name, o in result["outputs"].items()]
     return "\n".join(map(printable, lines))
+
+
+def _share(score: float | None) -> str:
+    return "" if score is None else f"{score:7.2%}  "
+
+
+def _chosen_classes(outputs: Outputs, count: int) -> list[int]:
+    """Of a model that gives only each row's best class, as with top1."""
+    array = outputs[0]
+    is_class = len(outputs) == 1 and array.dtype.kind in "iu" and array.shape[1:] == (1,)
+    return array.ravel().tolist() if is_class and 0 <= array.min() <= array.max() < count else []
 
 
 def _summary(array: NDArray[Any]) -> str:

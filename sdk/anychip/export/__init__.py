@@ -34,7 +34,7 @@ def to_onnx(model: Any, example: object, recipe: Preprocess | None) -> "onnx.Mod
     if not is_torch_module(model):
         return None
     check_triton_can_load()
-    if _is_brevitas_module(model):
+    if is_brevitas_module(model):
         from anychip.export.from_brevitas import export
     else:
         from anychip.export.from_torch import export
@@ -42,6 +42,8 @@ def to_onnx(model: Any, example: object, recipe: Preprocess | None) -> "onnx.Mod
     return export(model, example_for(model, example, recipe))
 
 
-def _is_brevitas_module(module: Any) -> bool:
+def is_brevitas_module(module: Any) -> bool:
+    if not is_torch_module(module):
+        return False
     kinds = (kind for part in module.modules() for kind in type(part).__mro__)
     return any(kind.__module__.startswith("brevitas.") for kind in kinds)

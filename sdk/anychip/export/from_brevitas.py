@@ -9,10 +9,13 @@ from typing import Any
 import onnx
 import torch
 from brevitas.quant_tensor import QuantTensor
+from numpy.typing import NDArray
 
 from anychip.errors import ModelError
 from anychip.export.from_torch import tracing
 from anychip.export.torch_example import Example, explaining, tensors_in
+
+_TRIED_ROWS = 5
 
 
 def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
@@ -20,23 +23,15 @@ def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
         raise ModelError("Exporting a Brevitas module needs: pip install qonnx onnxoptimizer")
     with warnings.catch_warnings(action="ignore"):  # of its own deprecations and optional packages
         from brevitas.export import export_qonnx
-    given = Example.of(example)
-    if given.named:
-        raise ModelError("Brevitas exports inputs by position. Give the example as a tuple.")
     # FINN builds for one row. Exported with it, a `view(1, -1)` and the batch mean the same.
-    batched = set(map(id, given.batched))
-    given = given.map(lambda x: x[:1] if id(x) in batched and x.ndim > 1 else x)
-    given = given.map(lambda x: x.float() if torch.is_tensor(x) else x)
-    advice = "Check that it does not branch on a tensor's values."
+    given, advice = _rows(example)[0], "Check that it does not branch on a tensor's values."
     with tracing(module), contextlib.redirect_stdout(io.StringIO()):
-        outputs = len(list(tensors_in(_plain(given.run(module)))))
+        outputs = len(_values(given.run(module)))
         with explaining(f"Brevitas cannot export {type(module).__name__}", advice):
-            # The older exporter gives FINN the same graph twenty times sooner.
-            arguments = given.listed if len(given.listed) > 1 else given.listed[0]
             model: onnx.ModelProto = export_qonnx(
-                module,
-                args=arguments,
-                dynamo=False,
+                _Plain(module),
+                args=given.listed if len(given.listed) > 1 else given.listed[0],
+                dynamo=False,  # The older exporter gives FINN the same graph twenty times sooner.
                 input_names=_names("input", len(list(tensors_in(given.listed)))),
                 output_names=_names("output", outputs),
             )
@@ -45,13 +40,46 @@ def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
     return model
 
 
+def tried(module: Any, example: object) -> tuple[list[list[NDArray[Any]]], list[NDArray[Any]]]:
+    """The example's first rows, and each of the module's outputs for them, stacked."""
+    rows = _rows(example)
+    with tracing(module):
+        results = [_values(row.run(module)) for row in rows]
+    inputs = [[each.cpu().numpy() for each in tensors_in(row.listed)] for row in rows]
+    return inputs, [torch.stack(parts).cpu().numpy() for parts in zip(*results, strict=True)]
+
+
+class _Plain(torch.nn.Module):
+    """The exporter would make outputs of a QuantTensor's scale and bit width too."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        return tuple(_values(self.module(*inputs)))
+
+
+def _rows(example: object) -> list[Example]:
+    given = Example.of(example).map(lambda x: x.float() if torch.is_tensor(x) else x)
+    if given.named:
+        raise ModelError("Brevitas exports inputs by position. Give the example as a tuple.")
+    batched = {id(each): len(each) for each in given.batched if each.ndim > 1}
+
+    def row(index: int) -> Example:
+        return given.map(lambda x: x[index : index + 1] if id(x) in batched else x)
+
+    return [row(index) for index in range(max(1, min(_TRIED_ROWS, *batched.values() or [1])))]
+
+
+def _values(result: Any) -> list[torch.Tensor]:
+    if isinstance(result, QuantTensor):
+        return [result.value]
+    if isinstance(result, dict | list | tuple):
+        parts = result.values() if isinstance(result, dict) else result
+        return [tensor for part in parts for tensor in _values(part)]
+    return list(tensors_in(result))
+
+
 def _names(stem: str, count: int) -> list[str]:
     return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]
-
-
-def _plain(result: Any) -> Any:
-    """A QuantTensor is exported as its value alone."""
-    if isinstance(result, QuantTensor):
-        return result.value
-    parts = result.values() if isinstance(result, dict) else result
-    return list(map(_plain, parts)) if isinstance(result, dict | list | tuple) else result

@@ -7,6 +7,7 @@ translates to its vendor's calls, and declares its limits as data.
 from anychip._checks import brief, choice, choices_for, first_line, flag, integer
 from anychip._documents import read_document
 from anychip._imports import check_triton_can_load
+from anychip.agreement import mostly_differ
 from anychip.bundle import Bundle
 from anychip.colour import Format, Rgb, Yuv, in_channels
 from anychip.encoded import TURNS, Codec, Encoded
@@ -78,6 +79,7 @@ __all__ = [
     "flag",
     "in_channels",
     "integer",
+    "mostly_differ",
     "progress",
     "read_document",
     "with_jpeg_size",

@@ -1,5 +1,6 @@
 """Brings any export to one form: a recent opset, one domain, and an open batch axis."""
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -31,7 +32,18 @@ def tidied(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     model.opset_import.extend(helper.make_opsetid(*pair) for pair in opsets.items())
     if opsets.get("", _OPSET) < _OPSET:
         model = _upgraded(model, name)
+    _mend_one_bit_relus(model.graph)
     return _with_open_batch(model, name)
+
+
+def _mend_one_bit_relus(graph: onnx.GraphProto) -> None:
+    """Brevitas exports one as a ReLU and a sign, which as written would be a constant."""
+    build, relus = Builder(graph), {n.output[0] for n in graph.node if n.op_type == "Relu"}
+    for node in graph.node:
+        if node.op_type == "BipolarQuant" and node.input[0] in relus:
+            node.op_type = "Quant"
+            node.input.extend(build.name(np.array(value, np.float32)) for value in (0, 1))
+            node.attribute.extend(helper.make_attribute(key, 0) for key in ("signed", "narrow"))
 
 
 def _upgraded(old: onnx.ModelProto, name: str) -> onnx.ModelProto:

@@ -59,11 +59,11 @@ class Address:
         port = int(match["port"]) if match["port"] else None
         return cls(match["name"] or match["ipv6"], match["user"], port, **files)
 
-    def password(self) -> str | None:
+    def password(self, ask: bool = True) -> str | None:
         """For logging in and for sudo. At a terminal it is asked for once."""
         if given := os.environ.get(PASSWORD_VARIABLE):
             return given
-        if self not in _typed_passwords and sys.stdin and sys.stdin.isatty():
+        if ask and self not in _typed_passwords and sys.stdin and sys.stdin.isatty():
             _typed_passwords[self] = getpass.getpass(f"Password for {self}: ")
         return _typed_passwords.get(self)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS, _COMMAND_SECONDS = 20, 300
+_CONNECT_SECONDS, _COMMAND_SECONDS = 30, 300
 _KEEPALIVE_SECONDS = 10  # Three without an answer end the connection.
 _ERROR_BYTES = 2000
 _THREAD_NAME = "anychip-ssh"
@@ -55,7 +55,7 @@ class Connection:
         self._thread.start()
         self._link: asyncssh.SSHClientConnection | None = None
         try:
-            self._link = self.wait(self._connect, None)
+            self._link = self._log_in()
         except BaseException:
             self.close()
             raise
@@ -149,15 +149,24 @@ class Connection:
         finally:
             future.cancel()
 
-    async def _connect(self) -> asyncssh.SSHClientConnection:
+    def _log_in(self) -> asyncssh.SSHClientConnection:
+        """Keys come first. A prompt belongs in this thread, where Ctrl-C can reach it."""
+        known = self.address.password(ask=False)
+        try:
+            return self.wait(lambda: self._connect(known), _CONNECT_SECONDS)
+        except DeviceError as error:
+            is_refused = isinstance(error.__cause__, self._ssh.PermissionDenied)
+            if known or not is_refused or not (typed := self.address.password()):
+                raise
+        return self.wait(lambda: self._connect(typed), _CONNECT_SECONDS)
+
+    async def _connect(self, password: str | None) -> asyncssh.SSHClientConnection:
         address = self.address
         given: dict[str, Any] = {"username": address.user, "known_hosts": address.known_hosts}
         given |= {"port": address.port, "client_keys": address.identity and [address.identity]}
         return await self._ssh.connect(
             address.name,
-            password=address.password,
-            connect_timeout=None,
-            login_timeout=_COMMAND_SECONDS,  # Someone may be typing.
+            password=password,
             keepalive_interval=_KEEPALIVE_SECONDS,
             **{key: value for key, value in given.items() if value},
         )

@@ -11,7 +11,7 @@ from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.boards import DEFAULT_BOARD, board_named
 from anychip_sim.xilinx.simulator import Simulator
 from anychip_xilinx import XilinxBackend
-from anychip_xilinx.driver import BoardDriver, LocalDriver
+from anychip_xilinx.driver import BoardDriver, LocalDriver, Turns
 
 
 class XilinxSimBackend(XilinxBackend):
@@ -42,7 +42,9 @@ class XilinxSimBackend(XilinxBackend):
         return self.simulator.modelled_seconds
 
     def open(self) -> BoardDriver:
-        return LocalDriver(self.pynq(), f"Simulated {self._name}", self.timeout, self._report)
+        return LocalDriver(
+            self.pynq(), f"Simulated {self._name}", self.timeout, Turns(""), self._report
+        )
 
     def _report(self) -> None:
         if findings := self.simulator.findings():

@@ -72,6 +72,7 @@ def xilinx(
     environment = {
         dropin.SETTINGS: json.dumps(settings),
         "ANYCHIP_STAND_IN": "xilinx",  # so that bundles for it are marked as simulated
+        "ANYCHIP_BOARD_LOCK": "",  # Each process has a board to itself.
         "BOARD": board,
     }
     if serve:

@@ -6,7 +6,19 @@ from typing import Any, Literal
 import attrs
 from numpy.typing import NDArray
 
-Kind = Literal["product", "depthwise", "threshold", "pad", "max", "sum", "add", "top_k", "reshape"]
+Kind = Literal[
+    "product",
+    "depthwise",
+    "threshold",
+    "pad",
+    "max",
+    "sum",
+    "add",
+    "scale",
+    "offset",
+    "top_k",
+    "reshape",
+]
 
 
 @attrs.frozen
@@ -25,7 +37,9 @@ class Layer:
     inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
     shape: tuple[int, ...] = attrs.field(converter=tuple[int, ...])  # of a frame, channels last
     window: Window | None = None
-    weights: NDArray[Any] | None = None  # taps and input channels, by output channels
+    weights: NDArray[Any] | None = (
+        None  # taps and input channels, by output channels; or a scale or offset
+    )
     xnor: bool = False  # The weights are bits, and it counts the input bits that equal them.
     thresholds: NDArray[Any] | None = None  # channels, or one row for all, by steps
     lowest: int = 0  # the output for no threshold reached

@@ -22,6 +22,7 @@ class Machine:
         self.log, self.clocks = Log(), Clocks(board)
         self.memory = Memory(board.memory_base, memory_bytes, self.log)
         self.fabric: Fabric | None = None
+        self.firmware: dict[str, bytes] = {}
         self.stalls: list[Stall] = []
         self.counts: Counter[str] = Counter()  # downloads, frames and cycles
         self.modelled_seconds = 0.0

@@ -129,6 +129,12 @@ class _Graph:
                 return {"kind": "max", "window": Window(keys["PoolDim"], keys["PoolDim"])}
             case "ElementwiseAdd" | "AddStreams" if not constants:
                 return {"kind": "add"}
+            case "ElementwiseAdd" | "ElementwiseMul" | "ChannelwiseOp":
+                adds = op == "ElementwiseAdd" or keys.get("Func") == "add"
+                return {
+                    "kind": "offset" if adds else "scale",
+                    "weights": constants[0].astype(np.int32).ravel(),
+                }
             case "LabelSelect":
                 return {"kind": "top_k"}
             case "Reshape":

@@ -22,12 +22,17 @@ class Bitstream:
         if not os.path.isfile(bitfile_name):
             raise OSError(f"Bitstream file {bitfile_name} does not exist.")
         self.bitfile_name, self.timestamp = os.path.abspath(bitfile_name), ""
+        self.binfile_name = ""
 
     def download(self) -> None:
         self.device.require_root()
         machine, handoff = self.device.machine, self._handoff()
+        if not self.binfile_name:  # PYNQ copies it to /lib/firmware once, under its bare name.
+            path = pathlib.Path(self.bitfile_name)
+            self.binfile_name = f"{path.stem}.bin"
+            machine.firmware[self.binfile_name] = path.read_bytes()
         try:
-            machine.download(bitfile.read(pathlib.Path(self.bitfile_name).read_bytes()), handoff)
+            machine.download(bitfile.read(machine.firmware[self.binfile_name]), handoff)
         except ValueError as error:
             raise RuntimeError(f"Cannot load {self.bitfile_name}: {error}.") from error
         self.timestamp = self.device.timestamp = f"download {machine.counts['downloads']}"

@@ -38,6 +38,8 @@ def build(layer: Layer, shape: tuple[int, ...], given: Sequence[Coding], simd: s
             other = given[1]
             add = lambda a, b: first.values(a) + other.values(b)  # noqa: E731
             return _on_values(add, first.lowest + other.lowest, first.highest + other.highest)
+        case "scale" | "offset":
+            return _by_channel(np.multiply if layer.kind == "scale" else np.add, layer, first)
         case "top_k":
             return _top_k(layer.shape[-1], math.prod(shape) // math.prod(layer.shape[:-1]))
     raise ValueError(f"the engine has no {layer.kind} layer")
@@ -48,6 +50,13 @@ def _on_values(function: Callable[..., Array], lowest: int, highest: int) -> Uni
     if coding.top >= 2**31:
         raise ValueError("a layer needs more than the engine's 32 bits")
     return lambda *codes: (function(*codes) - lowest).astype(coding.dtype), coding
+
+
+def _by_channel(operation: np.ufunc, layer: Layer, given: Coding) -> Unit:
+    ends = operation([[given.lowest], [given.highest]], layer.weights)
+    return _on_values(
+        lambda c: operation(given.values(c), layer.weights), int(ends.min()), int(ends.max())
+    )
 
 
 def _pad(layer: Layer, given: Coding) -> Unit:

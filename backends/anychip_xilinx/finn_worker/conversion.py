@@ -1,0 +1,142 @@
+"""QONNX to FINN's own operators, after rewriting what its conversion refuses or gets wrong."""
+
+import math
+from typing import Any
+
+import numpy as np
+from finn.transformation.qonnx.convert_qonnx_to_finn import ConvertQONNXtoFINN
+from onnx import helper
+from qonnx.core.datatype import DataType
+from qonnx.custom_op.registry import getCustomOp
+from qonnx.util.basic import get_by_name
+from qonnx.util.cleanup import cleanup_model
+
+from .graphs import ints, replace, tidied
+
+_QONNX = "qonnx.custom_op.general"
+_MOST_BITS = 8  # Wider quantisers would need too many thresholds, and stay on the host.
+
+
+def step_qonnx_to_finn(model: Any, _config: Any) -> Any:
+    if any(node.op_type == "MultiThreshold" for node in model.graph.node):
+        return model  # FINN has been here before.
+    model = cleanup_model(model)
+    for node in list(model.graph.node):
+        source = model.find_producer(node.input[0]) if node.input else None
+        if node.op_type == "Conv":
+            _fold_bias(model, node)
+        elif node.op_type == "Quant" and not _suits_thresholds(model, node):
+            node.op_type = "IntQuant"  # the same operator, under a name that FINN leaves alone
+        elif node.op_type == "Quant" and source and source.op_type == "Relu":
+            _make_unsigned(model, node)
+        elif (
+            node.op_type == "Trunc" and len(node.input) == 6 and not _is_shift(model, source, node)
+        ):
+            _truncate_by_thresholds(model, source, node)
+    model = tidied(model).transform(ConvertQONNXtoFINN())
+    for node in model.get_nodes_by_op_type("Conv"):
+        _ungroup(model, node)
+    return model
+
+
+def _suits_thresholds(model: Any, node: Any) -> bool:
+    if model.get_initializer(node.input[0]) is not None:
+        return True  # It quantises weights.
+    zero_point, bits = (model.get_initializer(name) for name in node.input[2:])
+    rounding = getCustomOp(node).get_nodeattr("rounding_mode").upper()
+    return bool(bits <= _MOST_BITS and not zero_point.any() and rounding in ("ROUND", "HALF_EVEN"))
+
+
+def _result(model: Any, node: Any, first: Any) -> Any:
+    """Of a quantiser whose other inputs are constants."""
+    tensors = {name: model.get_initializer(name) for name in node.input} | {node.input[0]: first}
+    getCustomOp(node).execute_node(tensors, model.graph)
+    return np.float32(tensors[node.output[0]])
+
+
+def _fold_bias(model: Any, conv: Any) -> None:
+    """It ends up in thresholds anyway, and FINN fails to take a quantised one out."""
+    quant = model.find_producer(conv.input[2]) if len(conv.input) > 2 else None
+    if quant and all(model.get_initializer(name) is not None for name in quant.input):
+        bias = _result(model, quant, model.get_initializer(quant.input[0]))
+        model.graph.node.remove(quant)
+        model.set_initializer(conv.input[2], bias)
+
+
+def _make_unsigned(model: Any, quant: Any) -> None:
+    """After a ReLU, a signed quantiser is an unsigned one with a bit less."""
+    unit, bits = getCustomOp(quant), model.get_initializer(quant.input[3])
+    if unit.get_nodeattr("signed") and bits > 1 and not model.get_initializer(quant.input[2]).any():
+        unit.set_nodeattr("signed", 0)
+        unit.set_nodeattr("narrow", 0)
+        quant.input[3] = f"{quant.name}_bits"
+        model.set_initializer(quant.input[3], np.array(bits - 1, np.float32))
+
+
+def _is_shift(model: Any, pool: Any, trunc: Any) -> bool:
+    """Whether FINN's pooling unit, which drops a sum's low bits, gives what these two do."""
+    scale, zero_point, bits_in, scale_out, bits_out = map(model.get_initializer, trunc.input[1:])
+    if not pool or pool.op_type != "AveragePool" or scale.size > 1 or zero_point.any():
+        return False
+    size, stride = ints(pool, "kernel_shape"), ints(pool, "strides")
+    if len(size) != 2 or size[0] != size[1] or stride[0] != stride[1] or any(ints(pool, "pads")):
+        return False
+    each = math.floor(bits_in.item() - math.log2(math.prod(size)))
+    dropped = ((2**each - 1) * math.prod(size)).bit_length() - bits_out.item()
+    is_floor = getCustomOp(trunc).get_nodeattr("rounding_mode").upper() == "FLOOR"
+    return bool(is_floor and 0 <= dropped == round(math.log2((scale_out / scale).item())))
+
+
+def _truncate_by_thresholds(model: Any, pool: Any, trunc: Any) -> None:
+    scale, _, bits_in, scale_out, bits_out = map(model.get_initializer, trunc.input[1:])
+    if scale.size > 1 or bits_out > _MOST_BITS or bits_in > 20:
+        return
+    kind = DataType[
+        f"{'' if getCustomOp(trunc).get_nodeattr('signed') else 'U'}INT{bits_out.item():.0f}"
+    ]
+    sums = np.arange(-(2 ** bits_in.item()), 2 ** bits_in.item() + 1, dtype=np.float32)
+    levels = np.rint(_result(model, trunc, sums * scale.item()).ravel() / scale_out.item())
+    firsts = sums[0] + np.searchsorted(levels, np.arange(kind.min(), kind.max()) + 1)
+    steps, counts = f"{trunc.name}_steps", f"{trunc.name}_counts"
+    model.set_initializer(steps, np.array([(firsts - 0.5) * scale.item()], np.float32))
+    keys = {"out_dtype": kind.name, "out_bias": float(kind.min()), "data_layout": "NCHW"}
+    count = helper.make_node(
+        "MultiThreshold", [trunc.input[0], steps], [counts], domain=_QONNX, **keys
+    )
+    replace(model, trunc, count, helper.make_node("Mul", [counts, trunc.input[4]], trunc.output))
+    if pool and pool.op_type in ("AveragePool", "GlobalAveragePool"):
+        _average_by_convolution(model, pool)
+
+
+def _average_by_convolution(model: Any, pool: Any) -> None:
+    _, channels, *sides = model.get_tensor_shape(pool.input[0])
+    if any(ints(pool, "pads")) or any(a.name == "ceil_mode" and a.i for a in pool.attribute):
+        return
+    size, ones = ints(pool, "kernel_shape") or sides, [1] * len(sides)
+    weights, share, sums = (f"{pool.name}_{part}" for part in ("ones", "share", "sums"))
+    model.set_initializer(weights, np.ones((channels, 1, *size), np.float32))
+    model.set_tensor_datatype(weights, DataType["INT2"])
+    model.set_initializer(share, np.array(1 / math.prod(size), np.float32))
+    keys: dict[str, Any] = {
+        "kernel_shape": size,
+        "strides": ints(pool, "strides") or ones,
+        "dilations": ones,
+    }
+    keys |= {"pads": [0, 0] * len(sides), "group": channels}
+    conv = helper.make_node("Conv", [pool.input[0], weights], [sums], **keys)
+    replace(model, pool, conv, helper.make_node("Mul", [sums, share], pool.output))
+
+
+def _ungroup(model: Any, conv: Any) -> None:
+    """FINN has whole and depthwise convolutions. Other groups become blocks of a whole one."""
+    group, weights = get_by_name(conv.attribute, "group"), model.get_initializer(conv.input[1])
+    if weights is None or group.i == 1 or weights.shape[:2] == (group.i, 1):
+        return
+    outputs, inputs = len(weights) // group.i, weights.shape[1]
+    whole = np.zeros((len(weights), inputs * group.i, *weights.shape[2:]), np.float32)
+    for i, block in enumerate(np.split(weights, group.i)):
+        whole[i * outputs : (i + 1) * outputs, i * inputs : (i + 1) * inputs] = block
+    model.set_initializer(conv.input[1], whole)
+    if model.get_tensor_datatype(conv.input[1]).name == "BIPOLAR":
+        model.set_tensor_datatype(conv.input[1], DataType["INT2"])
+    group.i = 1

@@ -1,0 +1,25 @@
+"""Small things that the steps do to a graph."""
+
+from typing import Any
+
+from qonnx.transformation.general import GiveUniqueNodeNames, SortGraph
+from qonnx.transformation.infer_data_layouts import InferDataLayouts
+from qonnx.transformation.infer_datatypes import InferDataTypes
+from qonnx.transformation.infer_shapes import InferShapes
+
+
+def ints(node: Any, name: str) -> list[int]:
+    return [value for each in node.attribute if each.name == name for value in each.ints]
+
+
+def replace(model: Any, old: Any, *new: Any) -> None:
+    at = list(model.graph.node).index(old)
+    model.graph.node.remove(old)
+    for offset, node in enumerate(new):
+        model.graph.node.insert(at + offset, node)
+
+
+def tidied(model: Any) -> Any:
+    for each in (SortGraph, GiveUniqueNodeNames, InferShapes, InferDataTypes, InferDataLayouts):
+        model = model.transform(each())
+    return model
