@@ -25,6 +25,7 @@ def multiply_by_table(
     starts: _Ints,
     offsets: _Ints,
     levels: int,
+    from_bits: bool,
     tables: _Bytes,
     pairs: _Bytes,
     nibble_run: int,

@@ -1,7 +1,6 @@
 """FINN's IODMA: an HLS control block with an address and a count of frames."""
 
 import attrs
-import numpy as np
 
 from anychip_sim.findings import Call
 from anychip_sim.xilinx import memory, rules
@@ -69,7 +68,7 @@ class Dma:
         data, buffer = memory.read(transfer.buffer, span), transfer.buffer
         if buffer and not buffer.freed and not buffer.unseen:
             meant = buffer.cached[slice(*span)]
-            if not np.array_equal(meant, data[: meant.size]):
+            if not memory.are_equal(meant, data[: meant.size]):
                 detail = f"it reads old bytes from {buffer}, as the new ones are in the cache"
                 self._log.note(rules.FLUSH, transfer.started, detail)
         self._advance(count)

@@ -145,3 +145,9 @@ def write(allocation: Allocation, start: int, data: Bytes, by: Call | None) -> N
         span, old = (start, start + part.size), allocation.unseen
         allocation.unseen = {rest: c for each, c in old.items() for rest in _without(each, span)}
         allocation.unseen[span] = by
+
+
+def are_equal(a: Bytes, b: Bytes) -> bool:
+    """Eight bytes at a time where it can, since every input byte passes here."""
+    word = np.uint8 if a.size % 8 else np.uint64
+    return not (a.view(word) != b.view(word)).any()

@@ -92,6 +92,25 @@ def test_the_largest_sums_do_not_overflow(inputs, weight):
     np.testing.assert_array_equal(run([Layer(**keys, thresholds=thresholds)], inputs, x), counts)
 
 
+@given(seeds, st.sampled_from([7, 8, 15, 16, 29, 40]), st.sampled_from(NARROW), st.integers(1, 7))
+def test_the_spare_bits_of_a_word_count_for_nothing(rng, lanes, kind, frames):
+    x, weights = values(rng, "BIPOLAR", (frames, 6 * lanes)), values(rng, kind, (6 * lanes, 40))
+    thresholds, counts = thresholds_among(rng, x @ weights, 3)
+    keys = {"weights": weights, "thresholds": thresholds}
+    design = design_of(
+        [Layer(name="a", kind="product", inputs=["x"], shape=[40], **keys)],
+        "BIPOLAR",
+        [6 * lanes],
+        lanes,
+    )
+    bits = np.pad(
+        x.reshape(frames, 6, lanes) > 0, ((0, 0), (0, 0), (0, -lanes % 8)), constant_values=True
+    )
+    for simd in _native.instruction_sets():
+        made = Network(design, simd)(np.packbits(bits, 2, "little").reshape(frames, -1))
+        np.testing.assert_array_equal(made.view("<i4"), counts)
+
+
 def test_sums_past_32_bits_are_refused():
     layer = Layer(
         name="wide", kind="product", inputs=["x"], shape=[1], weights=np.full((300, 1), 127)

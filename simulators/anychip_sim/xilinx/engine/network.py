@@ -9,9 +9,10 @@ from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Design, Layer
 from anychip_sim.xilinx.engine import layers
 from anychip_sim.xilinx.engine.coding import Array, WordFormat
+from anychip_sim.xilinx.engine.products import Product
 
-_BLOCK_BYTES = 1 << 18  # of the largest tensor, so that a layer reads the last one's from the cache
-_TILE_ROWS = 6
+_BLOCK_BYTES = 1 << 17  # of the largest tensor, so that a layer reads the last one's from the cache
+_TILE_ROWS, _FEWEST_TILES = 6, 6
 
 
 class Network:
@@ -27,8 +28,6 @@ class Network:
             raise ValueError(f"the engine takes no {design.input.type} input")
         self.input_bytes = math.prod(design.input.shape) // self._in.lanes * self._in.word_bytes
         self.output_bytes = math.prod(design.output.shape) // self._out.lanes * self._out.word_bytes
-        largest = max(map(math.prod, [design.input.shape, *(each.shape for each in design.layers)]))
-        self._block = max(2, _BLOCK_BYTES // largest // _TILE_ROWS) * _TILE_ROWS
         self._build()
 
     def set_weights(self, name: str, weights: Array) -> None:
@@ -42,7 +41,8 @@ class Network:
         design, result = self._design, np.empty((len(packed), self.output_bytes), np.uint8)
         for start in range(0, len(packed), self._block):
             block = packed[start : start + self._block]
-            tensors = {design.input.tensor: self._in.unpack(block).reshape(-1, *design.input.shape)}
+            codes = block if self._reads_words else self._in.unpack(block)
+            tensors = {design.input.tensor: codes.reshape(len(block), *self._input_shape)}
             for layer, unit in self._units:
                 made = unit(*(tensors[name] for name in layer.inputs))
                 tensors[layer.name] = made.reshape(-1, *layer.shape)
@@ -60,3 +60,16 @@ class Network:
             shapes[name] = layer.shape
             self._units.append((layer, unit))
         self._result_coding = codings[self._design.output.tensor]
+
+        self._skip_unpacking()
+        shapes[source.tensor] = self._input_shape
+        fitting = _BLOCK_BYTES // max(map(math.prod, shapes.values()))
+        self._block = max(_FEWEST_TILES, fitting // _TILE_ROWS) * _TILE_ROWS
+
+    def _skip_unpacking(self) -> None:
+        """Where the first layer can read the stream's words as they are."""
+        source, ((first, unit), *others) = self._design.input, self._units
+        is_alone = not any(source.tensor in layer.inputs for layer, _ in others)
+        direct = unit.on_words(self._in) if is_alone and isinstance(unit, Product) else None
+        self._units[0], self._reads_words = (first, direct or unit), direct is not None
+        self._input_shape = (self.input_bytes,) if direct else source.shape

@@ -3,11 +3,12 @@
 import functools
 import math
 
+import attrs
 import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
-from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.coding import Array, Coding, WordFormat
 from anychip_sim.xilinx.engine.layout import aligned, in_panels, windows
 from anychip_sim.xilinx.engine.tables import Tables
 from anychip_sim.xilinx.engine.thresholds import Thresholds, counted, in_codes
@@ -26,6 +27,7 @@ class Product:
         if layer.window is None:  # FINN drops a flatten before a dense layer.
             shape = (self._frame_bytes // len(layer.weights), len(layer.weights))
         self._starts, taps = windows(layer, shape)
+        self._is_dense = layer.window is None and len(self._starts) == 1
         weights = layer.weights.astype(np.int64)
         # A column's result is gain * (codes @ weights) + bias.
         if layer.xnor:
@@ -55,9 +57,21 @@ class Product:
         else:
             self._fused = aligned(in_panels(thresholds.T, _PANEL).transpose(1, 0, 2), np.int32)
             if simd == "avx2" and self._frame_bytes % 2 == 0:
+                self._for_tables = weights, thresholds
                 self._tables = Tables.where_suited(
                     weights, thresholds, given.top, self._starts, offsets
                 )
+
+    def on_words(self, form: WordFormat) -> Tables | None:
+        """A dense layer on a 1-bit stream's own bytes, which then need no unpacking."""
+        room = 8 * form.word_bytes
+        if not self._tables or form.bits > 1 or room > 1.25 * form.lanes or not self._is_dense:
+            return None
+        weights, thresholds = self._for_tables
+        words = weights.reshape(-1, form.lanes, self._columns)
+        rows = np.pad(words, ((0, 0), (0, room - form.lanes), (0, 0))).reshape(-1, self._columns)
+        tables = Tables.where_suited(rows, thresholds, 1, self._starts, np.arange(len(rows)))
+        return tables and attrs.evolve(tables, from_bits=True)
 
     def __call__(self, codes: Array) -> Array:
         if self._tables:

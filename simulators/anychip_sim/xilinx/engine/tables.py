@@ -24,6 +24,7 @@ class Tables:
     _runs: tuple[int, int]  # look-ups whose sum fits a nibble, and a byte
     _thresholds: Array
     _columns: int
+    from_bits: bool = False  # It takes frames of packed bits.
 
     @classmethod
     def where_suited(
@@ -69,6 +70,7 @@ class Tables:
             self._starts,
             self._offsets,
             self._levels,
+            self.from_bits,
             self._tables,
             self._pairs,
             *self._runs,

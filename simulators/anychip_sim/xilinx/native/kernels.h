@@ -52,12 +52,15 @@ struct Product {
 // pairs of activations.
 struct Tables {
   int levels;             // of an activation
+  bool from_bits;         // The frames have a bit for each activation, and not a byte.
   const uint8_t* tables;  // [levels ** 4][16]
   const uint8_t* pairs;   // [panel][offset][column], a panel being `table_columns` columns
   size_t columns;
   size_t nibble_run, byte_run;  // how many look-ups each can sum
   const int16_t* thresholds;    // [panel][step][32 columns][even, odd][16]
   size_t steps;
+
+  size_t pairs_in(size_t bytes) const { return from_bits ? 4 * bytes : bytes / 2; }
 };
 
 using Sums = int32_t[tile_rows][tile_columns];

@@ -124,8 +124,9 @@ void call_multiply_by_table(PyObject* arguments) {
   PyObject *frames, *starts, *offsets, *given_tables, *given_pairs, *given_thresholds, *target;
   Py_ssize_t frame_bytes;
   unsigned char levels, nibble_run, byte_run;
-  parse(arguments, "OnOObOObbOO", &frames, &frame_bytes, &starts, &offsets, &levels, &given_tables,
-        &given_pairs, &nibble_run, &byte_run, &given_thresholds, &target);
+  int from_bits;
+  parse(arguments, "OnOObpOObbOO", &frames, &frame_bytes, &starts, &offsets, &levels, &from_bits,
+        &given_tables, &given_pairs, &nibble_run, &byte_run, &given_thresholds, &target);
   const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
   const Array<uint8_t> tables(given_tables, 2), pairs(given_pairs, 3),
       out(target, 2, PyBUF_WRITABLE);
@@ -141,13 +142,16 @@ void call_multiply_by_table(PyObject* arguments) {
               thresholds.side(0) == panels && thresholds.side(1) < 256 &&
               thresholds.side(2) == table_columns,
           "the weights or the thresholds do not match the offsets and the output");
-  require(frame_bytes % 2 == 0, "a frame has an odd size");
-  checked.for_rows(checked.starts.size(), frame_bytes / 2, 1, frame_bytes / 2);  // none overhangs
-  Windows windows = checked.for_rows(out.side(0), frame_bytes / 2, 1, checked.frames.size() / 2);
+  require(frame_bytes > 0 && frame_bytes <= checked.frames.len &&
+              (from_bits ? levels == 2 : frame_bytes % 2 == 0),
+          "a frame is not whole pairs of activations");
+  const Tables layer{levels,     from_bits != 0, tables.data(),     pairs.data(),      out.side(1),
+                     nibble_run, byte_run,       thresholds.data(), thresholds.side(1)};
+  const size_t width = layer.pairs_in(frame_bytes);
+  checked.for_rows(checked.starts.size(), width, 1, width);  // No window passes its own frame.
+  Windows windows = checked.for_rows(out.side(0), width, 1, layer.pairs_in(checked.frames.size()));
   windows.frame_bytes = frame_bytes;
   const Kernels& kernels = kernels_named("avx2");
-  const Tables layer{levels,     tables.data(), pairs.data(),      out.side(1),
-                     nibble_run, byte_run,      thresholds.data(), thresholds.side(1)};
   const WithoutGil released;
   kernels.multiply_by_table(windows, layer, out.data());
 }

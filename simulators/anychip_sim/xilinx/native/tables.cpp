@@ -8,6 +8,7 @@
 #if defined(__x86_64__)
 #include <immintrin.h>
 
+#include <array>
 #include <cstring>
 #include <memory>
 
@@ -117,6 +118,21 @@ AVX2 void choose_tables(const uint8_t* first, const uint8_t* second, size_t coun
   }
 }
 
+// The same straight from bits: a byte has four pairs.
+void choose_tables_by_bits(const uint8_t* first, const uint8_t* second, size_t bytes,
+                           uint16_t* out) {
+  static constexpr auto offsets = [] {
+    std::array<uint64_t, 256> all{};
+    for (uint64_t byte = 0; byte < 256; ++byte)
+      for (int pair = 0; pair < 4; ++pair) all[byte] |= (byte >> 2 * pair & 3) * 16 << 16 * pair;
+    return all;
+  }();
+  for (size_t i = 0; i < bytes; ++i) {
+    const uint64_t four = offsets[first[i]] + 4 * offsets[second[i]];
+    std::memcpy(out + 4 * i, &four, sizeof four);
+  }
+}
+
 AVX2 void store(const Totals (&totals)[2], const int16_t* thresholds, size_t steps, size_t columns,
                 uint8_t* out) {
   alignas(32) uint8_t spare[table_columns];
@@ -134,7 +150,7 @@ AVX2 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, ui
                         : layer.nibble_run == 2 ? sum<2>
                                                 : sum<1>;
   // Enough frames at a time to use a panel of weights often, and few enough to stay cached.
-  const size_t width = windows.frame_bytes / 2, pixels = windows.start_count;
+  const size_t width = layer.pairs_in(windows.frame_bytes), pixels = windows.start_count;
   const size_t block = 2 * std::clamp<size_t>(2048 / width, 1, 16), last = windows.frame_count - 1;
   const std::unique_ptr<uint16_t[]> chosen(new uint16_t[block * width]);
   struct Place {
@@ -147,9 +163,12 @@ AVX2 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, ui
     size_t count = 0;
     for (size_t i = 0; i < block && frame <= last; ++i, frame += 2) {
       const size_t other = std::min(frame + 1, last);  // An odd one out is paired with itself.
-      choose_tables(windows.frames + frame * windows.frame_bytes,
-                    windows.frames + other * windows.frame_bytes, width, layer.levels,
-                    &chosen[i * width]);
+      const uint8_t *first = windows.frames + frame * windows.frame_bytes,
+                    *second = windows.frames + other * windows.frame_bytes;
+      if (layer.from_bits)
+        choose_tables_by_bits(first, second, windows.frame_bytes, &chosen[i * width]);
+      else
+        choose_tables(first, second, width, layer.levels, &chosen[i * width]);
       for (size_t pixel = 0; pixel < pixels; ++pixel)
         places[count++] = {&chosen[i * width + windows.starts[pixel]],
                            {frame * pixels + pixel, other * pixels + pixel}};
