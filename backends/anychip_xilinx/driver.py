@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import shutil
 import tempfile
@@ -73,7 +74,7 @@ class BoardDriver(Driver[Pixels]):
         model = _Model(run, json.loads(files[DESIGN_FILE]))
         self._loaded = [
             *(each for each in self._loaded if each.alive),
-            weakref.finalize(model, free),
+            weakref.finalize(model, _free, free, os.getpid()),
         ]
         return model
 
@@ -111,6 +112,11 @@ class LocalDriver(BoardDriver):
     def close(self) -> None:
         super().close()
         self._on_close()
+
+
+def _free(free: Callable[[], None], owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's files and buffers alone.
+        free()
 
 
 @contextlib.contextmanager

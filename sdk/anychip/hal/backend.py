@@ -49,6 +49,7 @@ class Backend(ABC):
     # Names with their defaults, all JSON values. `compile` checks the values that it is given.
     compile_options: ClassVar[Mapping[str, Any]] = {}
     takes_qonnx: ClassVar[bool] = False  # Otherwise a quantised graph comes as standard ONNX.
+    imports_packages: ClassVar[bool] = False  # It has `import_package`.
 
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec

@@ -1,7 +1,8 @@
 """Reaching another machine over SSH, for any backend."""
 
 from anychip.remote.address import HOST_OPTIONS, Address
-from anychip.remote.connection import Channel, Connection
+from anychip.remote.channel import Channel
+from anychip.remote.connection import Connection
 from anychip.remote.releases import Releases
 
 __all__ = ["HOST_OPTIONS", "Address", "Channel", "Connection", "Releases"]

@@ -16,15 +16,15 @@ import attrs
 from anychip._checks import first_line
 from anychip.errors import DeviceError, UnavailableError
 from anychip.remote.address import PASSWORD_VARIABLE, Address
+from anychip.remote.channel import COMMAND_SECONDS, Channel
 
 if TYPE_CHECKING:
     import asyncssh
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS, _COMMAND_SECONDS = 30, 300
+_CONNECT_SECONDS = 30
 _KEEPALIVE_SECONDS = 10  # Three without an answer end the connection.
-_ERROR_BYTES = 2000
 _THREAD_NAME = "anychip-ssh"
 # asyncio warns of each write after a cut, which the caller learns of by an error.
 logging.getLogger("asyncio").addFilter(lambda record: record.threadName != _THREAD_NAME)
@@ -97,7 +97,7 @@ class Connection:
                 raise ConnectionResetError
             return Result(done.returncode == 0, str(done.stdout), str(done.stderr).strip())
 
-        return self.wait(run, _COMMAND_SECONDS)
+        return self.wait(run, COMMAND_SECONDS)
 
     def upload(self, folder: str, files: Mapping[str, bytes]) -> None:
         async def write(sftp: asyncssh.SFTPClient, name: str) -> None:
@@ -131,7 +131,7 @@ class Connection:
             process.stdin.write(password.encode())
             return Channel(self, process)
 
-        return self.wait(start, _COMMAND_SECONDS)
+        return self.wait(start, COMMAND_SECONDS)
 
     def wait(self, step: Callable[[], Awaitable[T]], seconds: float | None) -> T:
         """Run a step in the connection's thread."""
@@ -216,53 +216,3 @@ class Connection:
         if isinstance(error, TimeoutError):
             return DeviceError(f"{address} has stopped answering. Check it, and try again.")
         return DeviceError(f"The connection to {address} was lost ({cause}). Try again.")
-
-
-class Channel:
-    """The standard input and output of a program on the host."""
-
-    def __init__(self, connection: Connection, process: asyncssh.SSHClientProcess[bytes]) -> None:
-        self._connection, self._process, self._errors = connection, process, b""
-        self._listener = asyncio.ensure_future(self._keep_last_errors())
-
-    def write(self, data: bytes) -> None:
-        async def write() -> None:
-            self._process.stdin.write(data)
-            await self._process.stdin.drain()
-
-        self._connection.wait(write, _COMMAND_SECONDS)
-
-    def read(self, size: int, seconds: float = _COMMAND_SECONDS) -> bytes:
-        return self._read(lambda: self._process.stdout.readexactly(size), seconds)
-
-    def skip_past(self, marker: bytes) -> None:
-        self._read(lambda: self._process.stdout.readuntil(marker), _COMMAND_SECONDS)
-
-    def close(self) -> None:
-        """End its input, and give it time to clean up."""
-
-        async def close() -> None:
-            self._process.stdin.write_eof()
-            await self._process.wait_closed()
-
-        with suppress(DeviceError):
-            self._connection.wait(close, _CONNECT_SECONDS)
-
-    def _read(self, step: Callable[[], Awaitable[bytes]], seconds: float) -> bytes:
-        async def read() -> bytes:
-            try:
-                return await step()
-            except asyncio.IncompleteReadError:
-                await self._listener
-                said = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
-                raise DeviceError(
-                    f"The program on {self._connection.address} has ended, or the connection was "
-                    f"lost{f' ({said})' * bool(said)}. Check the host, and try again."
-                ) from None
-
-        return self._connection.wait(read, seconds)
-
-    async def _keep_last_errors(self) -> None:
-        with suppress(Exception):  # The reader of the output reports a lost connection.
-            while data := await self._process.stderr.read(_ERROR_BYTES):
-                self._errors = (self._errors + data)[-_ERROR_BYTES:]

@@ -1,0 +1,101 @@
+"""One run of a backend's compiler, and the bundle that it makes."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from anychip._version import VERSION
+from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle
+from anychip.graph import Graph, checksums
+from anychip.hal import Artifact, Backend
+from anychip.manifest import FORMAT_VERSION, Manifest
+from anychip.recipe import Preprocess
+
+
+@attrs.frozen
+class Build:
+    compiler: Backend
+    source: Graph
+    graph: Graph  # with the shared options applied
+    recipe: Preprocess | None
+    shared_options: Mapping[str, Any]
+    own_options: Mapping[str, Any]
+    keep_source: bool
+
+    @classmethod
+    def of(
+        cls,
+        compiler: Backend,
+        source: Graph,
+        example: object,
+        recipe: Preprocess | None,
+        options: Mapping[str, Any],
+        keep_source: bool,
+    ) -> "Build":
+        from anychip import graph_options
+
+        others = {k: v for k, v in options.items() if k not in compiler.compile_options}
+        shared = graph_options.checked(others, source, example, recipe)
+        graph = graph_options.applied(source, shared, compiler.takes_qonnx)
+        if recipe:
+            graph_options.check_recipe(graph, recipe)
+        own = {key: options.get(key, default) for key, default in compiler.compile_options.items()}
+        return cls(
+            compiler, source, graph, recipe, shared, compiler.settle_options(own), keep_source
+        )
+
+    def run_once(self) -> Bundle:
+        from anychip.cache import cached
+
+        target = self.compiler.target()  # first, as its error is the more useful one
+        options = {k: repr(v) for k, v in {**self.own_options, **self.shared_options}.items()}
+        recipe = self.recipe and self.recipe.to_dict()
+        ingredients = [
+            [FORMAT_VERSION, _toolchain(self.compiler), str(target)],
+            [checksums(self.source.files), recipe, options, self.keep_source],
+        ]
+        return cached(ingredients, self.run)
+
+    def run(self) -> Bundle:
+        artifact = self.compiler.compile(self.graph, self.recipe, self.own_options)
+        options = {**self.own_options, **self.shared_options}
+        return bundled(
+            artifact,
+            self.source.files if self.keep_source else {},
+            target=self.compiler.target(),
+            signature=self.graph.signature,
+            recipe=self.recipe,
+            options=json.loads(json.dumps(options, default=_plain)),
+            toolchain=_toolchain(self.compiler),
+        )
+
+
+def _plain(value: Any) -> Any:
+    """An option in a form that JSON has: a range, say, or a NumPy number."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, range | set | frozenset) else str(value)
+
+
+def _toolchain(compiler: Backend) -> dict[str, str]:
+    return {"anychip": VERSION, **compiler.toolchain()}
+
+
+def bundled(artifact: Artifact, source: Mapping[str, bytes], **keys: Any) -> Bundle:
+    """`keys` are the rest of the manifest."""
+    # An artifact that is the source graph is stored once. Any other under its name moves aside.
+    prefix = "source/" if any(artifact.files.get(n, d) != d for n, d in source.items()) else ""
+    files = {**artifact.files, **{prefix + name: data for name, data in source.items()}}
+    if artifact.notes:
+        files[NOTES_FILE] = "".join(f"{note}\n" for note in artifact.notes).encode()
+    if artifact.tables:
+        files[TABLES_FILE] = json.dumps(list(map(attrs.asdict, artifact.tables))).encode()
+    manifest = Manifest(
+        artifact=artifact.entry,
+        source=tuple(sorted(prefix + name for name in source)),
+        checksums=checksums(files),
+        **keys,
+    )
+    return Bundle(manifest, files)

@@ -1,0 +1,68 @@
+"""A program that keeps running on a host."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from anychip.errors import DeviceError
+
+if TYPE_CHECKING:
+    import asyncssh
+
+    from anychip.remote.connection import Connection
+
+COMMAND_SECONDS, _CLOSING_SECONDS = 300, 30
+_ERROR_BYTES = 2000
+
+
+class Channel:
+    """The standard input and output of a program on the host."""
+
+    def __init__(self, connection: Connection, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self._connection, self._process, self._errors = connection, process, b""
+        self._listener = asyncio.ensure_future(self._keep_last_errors())
+
+    def write(self, data: bytes) -> None:
+        async def write() -> None:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+
+        self._connection.wait(write, COMMAND_SECONDS)
+
+    def read(self, size: int, seconds: float = COMMAND_SECONDS) -> bytes:
+        return self._read(lambda: self._process.stdout.readexactly(size), seconds)
+
+    def skip_past(self, marker: bytes) -> None:
+        self._read(lambda: self._process.stdout.readuntil(marker), COMMAND_SECONDS)
+
+    def close(self) -> None:
+        """End its input, and give it time to clean up."""
+
+        async def close() -> None:
+            self._process.stdin.write_eof()
+            await self._process.wait_closed()
+
+        with suppress(DeviceError):
+            self._connection.wait(close, _CLOSING_SECONDS)
+
+    def _read(self, step: Callable[[], Awaitable[bytes]], seconds: float) -> bytes:
+        async def read() -> bytes:
+            try:
+                return await step()
+            except asyncio.IncompleteReadError:
+                await self._listener
+                said = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+                raise DeviceError(
+                    f"The program on {self._connection.address} has ended, or the connection was "
+                    f"lost{f' ({said})' * bool(said)}. Check the host, and try again."
+                ) from None
+
+        return self._connection.wait(read, seconds)
+
+    async def _keep_last_errors(self) -> None:
+        with suppress(Exception):  # The reader of the output reports a lost connection.
+            while data := await self._process.stderr.read(_ERROR_BYTES):
+                self._errors = (self._errors + data)[-_ERROR_BYTES:]
