@@ -128,7 +128,8 @@ def test_importing_is_light():
 
 
 def test_every_public_name_resolves():
-    assert [getattr(anychip, name).__name__ for name in anychip.__all__] == anychip.__all__
+    names = [getattr(anychip, name).__name__.removeprefix("anychip.") for name in anychip.__all__]
+    assert names == anychip.__all__
 
 
 def test_only_an_awkward_picture_goes_to_the_host_and_the_chip_still_prepares_it(plugin, mocker):
