@@ -35,8 +35,9 @@ def compile(
     """Compile a model for `backend`, or else for ANYCHIP_BACKEND. This needs no device.
 
     `model` is an ONNX or QONNX file or message, a bundle to retarget, a vendor's package to
-    import, or a torch or Brevitas module. A module needs an `example` input (a tuple for several)
-    or a recipe to make one from. With `preprocess`, the loaded model is called with images.
+    import, or a model of torch, Brevitas, Keras or Chainer. Such a model needs an `example` input
+    (a tuple for several) or a recipe to make one from, unless it knows its own inputs. With
+    `preprocess`, the loaded model is called with images.
 
     Every backend has the options `source=False`, which leaves the source graph out of the bundle,
     `cache=False`, `input_type`, `output_type` and `top1`. The others are the backend's own.
@@ -64,7 +65,6 @@ def compile(
             options = {k: v for k, v in bundle.manifest.options.items() if k in known} | options
         else:
             source = _as_graph(model, example, recipe)
-            check_export(model, example, recipe, source)
         build = Build.of(compiler, source, example, recipe, options, keep_source)
         result = build.run_once() if use_cache else build.run()
     for note in result.notes:
@@ -127,10 +127,13 @@ def _as_graph(model: object, example: object, recipe: Preprocess | None) -> Grap
         return onnx_import.read_onnx(model)
     if isinstance(model, onnx.ModelProto):
         return onnx_import.from_message(model, "the ONNX model")
-    if exported := export.to_onnx(model, example, recipe):
-        return onnx_import.from_message(exported, type(model).__name__)
+    if exported := export.exported(model, example, recipe):
+        graph = onnx_import.from_message(exported.model, type(model).__name__)
+        check_export(exported, graph)
+        return graph
     raise ArgumentError(
-        f"A model is an ONNX file, a bundle or a torch module, not {brief(model)}. "
+        f"A model is an ONNX file, a bundle, a torch module, a Keras model or a Chainer link, not "
+        f" {brief(model)}. "
         "Export it to ONNX first."
     )
 

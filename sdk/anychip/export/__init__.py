@@ -1,16 +1,15 @@
 """Frameworks' models to ONNX. No framework is imported unless the caller already has."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from anychip._imports import check_triton_can_load
 from anychip.errors import ArgumentError
+from anychip.export.result import Export
+from anychip.frameworks import framework_of
 from anychip.recipe import Preprocess
-
-if TYPE_CHECKING:
-    import onnx
 
 
 def is_torch_module(model: object) -> bool:
@@ -29,21 +28,32 @@ def example_for(model: object, example: object, recipe: Preprocess | None) -> ob
     return np.zeros((1, *recipe.shape), recipe.dtype)
 
 
-def to_onnx(model: Any, example: object, recipe: Preprocess | None) -> "onnx.ModelProto | None":
+def exported(model: Any, example: object, recipe: Preprocess | None) -> Export | None:
     """None if `model` belongs to no framework that can be exported."""
-    if not is_torch_module(model):
-        return None
+    if is_torch_module(model):
+        return _from_torch(model, example_for(model, example, recipe))
+    if framework_of(model) == "keras":
+        from anychip.export import from_keras
+
+        return from_keras.export(model, example, recipe)
+    if framework_of(model) == "chainer":
+        from anychip.export import from_chainer
+
+        if example is None and recipe:  # Zeros would hide most faults from the check.
+            example = (
+                np.random.default_rng(0).uniform(0, 2, (1, *recipe.shape)).astype(recipe.dtype)
+            )
+        return from_chainer.export(model, example_for(model, example, recipe))
+    return None
+
+
+def _from_torch(module: Any, example: object) -> Export:
     check_triton_can_load()
-    if is_brevitas_module(model):
-        from anychip.export.from_brevitas import export
-    else:
-        from anychip.export.from_torch import export
-
-    return export(model, example_for(model, example, recipe))
-
-
-def is_brevitas_module(module: Any) -> bool:
-    if not is_torch_module(module):
-        return False
     kinds = (kind for part in module.modules() for kind in type(part).__mro__)
-    return any(kind.__module__.startswith("brevitas.") for kind in kinds)
+    if any(kind.__module__.startswith("brevitas.") for kind in kinds):
+        from anychip.export import from_brevitas
+
+        return from_brevitas.export(module, example)
+    from anychip.export import from_torch
+
+    return Export(from_torch.export(module, example))

@@ -13,40 +13,40 @@ from numpy.typing import NDArray
 
 from anychip.errors import ModelError
 from anychip.export.from_torch import tracing
-from anychip.export.torch_example import Example, explaining, tensors_in
+from anychip.export.result import Export, explaining, numbered
+from anychip.export.torch_example import Example, tensors_in
 
 _TRIED_ROWS = 5
 
 
-def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
+def export(module: torch.nn.Module, example: object) -> Export:
     if not all(map(importlib.util.find_spec, ("onnxoptimizer", "qonnx"))):
         raise ModelError("Exporting a Brevitas module needs: pip install qonnx onnxoptimizer")
     with warnings.catch_warnings(action="ignore"):  # of its own deprecations and optional packages
         from brevitas.export import export_qonnx
     # FINN builds for one row. Exported with it, a `view(1, -1)` and the batch mean the same.
-    given, advice = _rows(example)[0], "Check that it does not branch on a tensor's values."
+    rows, advice = _rows(example), "Check that it does not branch on a tensor's values."
     with tracing(module), contextlib.redirect_stdout(io.StringIO()):
-        outputs = len(_values(given.run(module)))
+        given, results = rows[0], [_values(row.run(module)) for row in rows]
         with explaining(f"Brevitas cannot export {type(module).__name__}", advice):
             model: onnx.ModelProto = export_qonnx(
                 _Plain(module),
                 args=given.listed if len(given.listed) > 1 else given.listed[0],
                 dynamo=False,  # The older exporter gives FINN the same graph twenty times sooner.
-                input_names=_names("input", len(list(tensors_in(given.listed)))),
-                output_names=_names("output", outputs),
+                input_names=numbered("input", len(list(tensors_in(given.listed)))),
+                output_names=numbered("output", len(results[0])),
             )
     for node in model.graph.node:
         node.ClearField("doc_string")  # stack traces, with the paths of this machine
-    return model
+    return Export(
+        model,
+        [(_arrays(row.listed), _arrays(out)) for row, out in zip(rows, results, strict=True)],
+        is_quantised=True,
+    )
 
 
-def tried(module: Any, example: object) -> tuple[list[list[NDArray[Any]]], list[NDArray[Any]]]:
-    """The example's first rows, and each of the module's outputs for them, stacked."""
-    rows = _rows(example)
-    with tracing(module):
-        results = [_values(row.run(module)) for row in rows]
-    inputs = [[each.cpu().numpy() for each in tensors_in(row.listed)] for row in rows]
-    return inputs, [torch.stack(parts).cpu().numpy() for parts in zip(*results, strict=True)]
+def _arrays(tensors: Any) -> list[NDArray[Any]]:
+    return [each.cpu().numpy() for each in tensors_in(tensors)]
 
 
 class _Plain(torch.nn.Module):
@@ -79,7 +79,3 @@ def _values(result: Any) -> list[torch.Tensor]:
         parts = result.values() if isinstance(result, dict) else result
         return [tensor for part in parts for tensor in _values(part)]
     return list(tensors_in(result))
-
-
-def _names(stem: str, count: int) -> list[str]:
-    return [stem] if count == 1 else [f"{stem}_{index}" for index in range(count)]

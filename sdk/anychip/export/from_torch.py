@@ -12,7 +12,8 @@ import onnx
 import torch
 
 from anychip.errors import ModelError
-from anychip.export.torch_example import Example, explaining, output_names, tensors_in
+from anychip.export.result import explaining
+from anychip.export.torch_example import Example, output_names, tensors_in
 
 _OPSET = 18  # the oldest that torch's exporter writes directly, and so the most portable
 _one_at_a_time = threading.Lock()  # Tracing changes state that all of torch shares.

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from anychip.errors import ModelError
-from anychip.export.torch_example import Example, explaining, output_names, tensors_in
+from anychip.export.result import explaining
+from anychip.export.torch_example import Example, output_names, tensors_in
 from anychip.signature import Dim, Signature, TensorSpec
 
 _BATCH = "batch"

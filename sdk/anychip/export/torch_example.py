@@ -1,15 +1,13 @@
 """Trying a torch module on its example."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import attrs
 import numpy as np
 import torch
 
-from anychip._checks import first_line
-from anychip.errors import ModelError
+from anychip.export.result import explaining
 
 
 @attrs.frozen
@@ -72,17 +70,6 @@ def tensors_in(result: Any) -> Iterator[torch.Tensor]:
 def output_names(result: Any) -> list[str] | None:
     keyed = isinstance(result, Mapping) and all(map(torch.is_tensor, result.values()))
     return list(map(str, result)) if keyed else None
-
-
-@contextmanager
-def explaining(failure: str, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The user's code can raise anything.
-        cause = error.__cause__ or error
-        raise ModelError(
-            f"{failure} ({type(cause).__name__}: {first_line(cause)}). {advice}"
-        ) from error
 
 
 def _own_tensor(value: Any) -> Any:

@@ -17,10 +17,7 @@ _TRIAL_BATCH = 7
 def tidied(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """It may change `model`."""
     graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    graph.ClearField("input")
-    graph.input.extend(inputs)
+    drop_weights_from_inputs(graph)
     model.ir_version = max(model.ir_version, _IR_VERSION)
 
     for node in graph.node:
@@ -33,7 +30,15 @@ def tidied(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     if opsets.get("", _OPSET) < _OPSET:
         model = _upgraded(model, name)
     _mend_one_bit_relus(model.graph)
-    return _with_open_batch(model, name)
+    return with_open_batch(model, name)
+
+
+def drop_weights_from_inputs(graph: onnx.GraphProto) -> None:
+    """Listed there, they could be overridden, so no runtime would fold them."""
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
 
 
 def _mend_one_bit_relus(graph: onnx.GraphProto) -> None:
@@ -58,8 +63,8 @@ def _upgraded(old: onnx.ModelProto, name: str) -> onnx.ModelProto:
     return model
 
 
-def _with_open_batch(fixed: onnx.ModelProto, name: str) -> onnx.ModelProto:
-    """QONNX is exported for one row. `fixed` comes back if it does not work for more."""
+def with_open_batch(fixed: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """`fixed` itself comes back if it does not work for other numbers of rows."""
     model = onnx.ModelProto()
     model.CopyFrom(fixed)
     graph = model.graph

@@ -1,0 +1,66 @@
+"""Chainer's last release, on today's NumPy and ONNX. No file of it is changed."""
+
+import importlib
+import sys
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from anychip.errors import UnavailableError
+
+_SCALAR_TYPES = {
+    "int": [np.int8, np.int16, np.int32, np.int64],
+    "float": [np.float16, np.float32, np.float64, np.longdouble],
+}
+
+
+class _OldNumpy:
+    sctypes, float = _SCALAR_TYPES, float
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+def import_chainer() -> Any:
+    """Call it once, and `import chainer` then works anywhere in the process."""
+    if "chainer" in sys.modules:
+        return sys.modules["chainer"]
+    # It only warns about versions, and needs two modules that no longer exist.
+    _provide("chainer._environment_check", check=lambda: None)
+    vars(np)["sctypes"] = _SCALAR_TYPES
+    try:
+        chainer = importlib.import_module("chainer")
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            "Chainer is not installed. Its setup needs an old setuptools: pip install wheel "
+            "'setuptools<81' && pip install --no-build-isolation chainer==7.8.1"
+        ) from error
+    finally:
+        del vars(np)["sctypes"]
+    vars(sys.modules["chainer.functions.array.as_strided"])["np"] = _OldNumpy()
+    # Only for this function, since its neighbours test that `xp is numpy`.
+    resizing = vars(sys.modules["chainer.functions.array.resize_images"])
+    code = resizing["compute_indices_and_weights"].__code__
+    resizing[code.co_name] = FunctionType(code, {"numpy": _OldNumpy()})
+    return chainer
+
+
+def import_onnx_chainer() -> Any:
+    import onnx
+    from onnx import helper
+
+    import_chainer()
+    if "onnx.mapping" not in sys.modules and not hasattr(onnx, "mapping"):
+        kinds = helper.get_all_tensor_dtypes()
+        vars(onnx)["mapping"] = _provide(
+            "onnx.mapping",
+            NP_TYPE_TO_TENSOR_TYPE={helper.tensor_dtype_to_np_dtype(k): k for k in kinds},
+            STORAGE_TENSOR_TYPE_TO_FIELD={k: helper.tensor_dtype_to_field(k) for k in kinds},
+        )
+    return importlib.import_module("onnx_chainer")
+
+
+def _provide(name: str, **members: object) -> ModuleType:
+    vars(module := sys.modules.setdefault(name, ModuleType(name))).update(members)
+    return module

@@ -1,0 +1,27 @@
+"""Which framework a model belongs to. None is imported unless the caller already has."""
+
+import sys
+from typing import Any, Literal
+
+from anychip.errors import ModelError
+
+Framework = Literal["keras", "torch", "chainer"]
+# Keras comes first, as its models on the torch backend are torch modules too.
+_BASES: dict[Framework, tuple[str, str]] = {
+    "keras": ("keras", "Model"),
+    "torch": ("torch.nn", "Module"),
+    "chainer": ("chainer", "Link"),
+}
+
+
+def framework_of(model: object) -> Framework | None:
+    for name, (module, base) in _BASES.items():
+        if isinstance(model, getattr(sys.modules.get(module), base, ())):
+            return name
+    return None
+
+
+def tensorflow_under(keras: Any) -> Any:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise ModelError(f"Keras is running on {backend}. Set KERAS_BACKEND=tensorflow.")
+    return sys.modules["tensorflow"]

@@ -1,0 +1,73 @@
+"""The forward pass and its losses, written once for every framework."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, Protocol
+
+import attrs
+
+from anychip._checks import brief
+from anychip.errors import ArgumentError, InputError
+
+Tensor = Any
+MODELS = ("predictor", "aligner", "discriminator")
+
+
+def _weight(_weights: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ArgumentError(f"{field.name} must be a number from 0, not {brief(value)}.")
+
+
+@attrs.frozen(kw_only=True)
+class LossWeights:
+    l1: float = attrs.field(default=1.0, validator=_weight)
+    predictor_fake: float = attrs.field(default=1.0, validator=_weight)
+    discriminator_true: float = attrs.field(default=1.0, validator=_weight)
+    discriminator_fake: float = attrs.field(default=1.0, validator=_weight)
+
+
+class Operations(Protocol):
+    """What the losses need of a framework, beyond arithmetic."""
+
+    def broadcast(self, mask: Tensor, like: Tensor) -> Tensor: ...
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
+    def mean(self, values: Tensor) -> Tensor: ...
+    def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
+        """Zero for a mask of zeros."""
+
+
+def losses(
+    models: Mapping[str, Callable[[Tensor], Tensor]],
+    batch: Mapping[str, Tensor],
+    weights: LossWeights,
+    channel_axis: int,
+    operations: Operations,
+) -> dict[str, Tensor]:
+    """By their reported names. Each model minimises its own `NAME/loss`."""
+    target = batch["target"]
+    aligned = models["aligner"](batch["input"]) if "aligner" in models else batch["input"]
+    predicted = models["predictor"](aligned)
+    if tuple(predicted.shape) != tuple(target.shape):
+        raise InputError(
+            f"The predictor gives shape {list(predicted.shape)}, and the target has "
+            f"{list(target.shape)}. Pad or crop them to one length."
+        )
+    mask = operations.broadcast(batch["mask"], target)
+    l1 = operations.masked_mean(abs(predicted - target), mask)
+    found = {"predictor/l1": l1, "predictor/loss": weights.l1 * l1}
+    if "aligner" in models:
+        found["aligner/loss"] = weights.l1 * l1
+    if "discriminator" in models:
+        on_fake, on_true = (
+            models["discriminator"](operations.join([each * mask, aligned], channel_axis))
+            for each in (predicted, target)
+        )
+        fooling = operations.mean((on_fake - 1) ** 2)
+        fake, true = operations.mean(on_fake**2), operations.mean((on_true - 1) ** 2)
+        found["predictor/loss"] = found["predictor/loss"] + weights.predictor_fake * fooling
+        found["discriminator/fake"], found["discriminator/true"] = fake, true
+        found["discriminator/loss"] = (
+            weights.discriminator_fake * fake + weights.discriminator_true * true
+        )
+    return found

@@ -1,0 +1,60 @@
+"""The adversarial step on Chainer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anychip.compat import import_chainer
+from anychip.training.adversarial.losses import LossWeights, Tensor, losses
+
+chainer = import_chainer()
+
+
+class Step:
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        optimizers: Mapping[str, Any],
+        weights: LossWeights,
+        axis: int,
+    ) -> None:
+        self._models, self._optimizers = models, optimizers
+        self._weights, self._axis = weights, axis
+
+    def update(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        found = self._losses(batch)
+        # Every gradient comes before any update, or the aligner's would pass through new weights.
+        for name, model in self._models.items():
+            own = list(model.params(include_uninit=False))
+            for parameter, gradient in zip(
+                own, chainer.grad([found[f"{name}/loss"]], own), strict=True
+            ):
+                parameter.grad_var = gradient
+        for optimizer in self._optimizers.values():
+            optimizer.update()
+        return {name: value.array for name, value in found.items()}
+
+    def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        with chainer.using_config("train", False), chainer.no_backprop_mode():
+            return {name: value.array for name, value in self._losses(batch).items()}
+
+    def _losses(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        send, kind = self._models["predictor"].device.send, chainer.get_dtype()
+        arrays = {key: send(chainer.as_array(value)) for key, value in batch.items()}
+        arrays = {
+            k: a.astype(kind, copy=False) if a.dtype.kind == "f" else a for k, a in arrays.items()
+        }
+        return losses(self._models, arrays, self._weights, self._axis, self)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return chainer.functions.mean(values)
+
+    def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
+        return chainer.functions.sum(values * mask) / (float(mask.sum()) or 1)
+
+    def broadcast(self, mask: Tensor, like: Tensor) -> Tensor:
+        return chainer.backend.get_array_module(like).broadcast_to(
+            mask.astype(like.dtype), like.shape
+        )
+
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return chainer.functions.concat(parts, axis)

@@ -1,0 +1,88 @@
+"""The adversarial step on torch, in one process or under torch.distributed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from anychip.training.adversarial.losses import LossWeights, losses
+
+
+class Step:
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        optimizers: Mapping[str, Any],
+        weights: LossWeights,
+        axis: int,
+    ) -> None:
+        # Gradients for one model at a time bypass this wrapper's averaging, so `update` does that.
+        wrapper = torch.nn.parallel.DistributedDataParallel
+        self._models = {n: m.module if isinstance(m, wrapper) else m for n, m in models.items()}
+        self._optimizers, self._weights, self._axis = optimizers, weights, axis
+        for model in self._models.values() if _is_distributed() else ():
+            for tensor in model.state_dict().values():
+                distributed.broadcast(tensor, 0)
+
+    def update(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        found = self._losses(batch, training=True)
+        # Every gradient comes before any update, or the aligner's would pass through new weights.
+        gradients: list[tuple[Tensor, Tensor | None]] = []
+        for name, model in self._models.items():
+            own = [each for each in model.parameters() if each.requires_grad]
+            if own:
+                made = torch.autograd.grad(
+                    found[f"{name}/loss"], own, retain_graph=True, allow_unused=True
+                )
+                gradients += zip(own, made, strict=True)
+        for parameter, gradient in gradients:
+            parameter.grad = None if gradient is None else _summed(gradient)
+        for optimizer in self._optimizers.values():
+            optimizer.step()
+        return {name: _summed(value) for name, value in found.items()}
+
+    def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        with torch.no_grad():
+            return {name: _summed(value) for name, value in self._losses(batch, False).items()}
+
+    def _losses(self, batch: Mapping[str, Any], training: bool) -> dict[str, Tensor]:
+        like = next(self._models["predictor"].parameters())
+        tensors = {key: torch.as_tensor(value, device=like.device) for key, value in batch.items()}
+        tensors = {k: t.to(like.dtype) if t.is_floating_point() else t for k, t in tensors.items()}
+        modes = [(part, part.training) for m in self._models.values() for part in m.modules()]
+        try:
+            for model in self._models.values() if not training else ():
+                model.eval()
+            return losses(self._models, tensors, self._weights, self._axis, self)
+        finally:
+            for part, mode in modes:
+                part.training = mode
+
+    # A mean divides by the count over all the processes, so their shares add up to the whole.
+
+    def mean(self, values: Tensor) -> Tensor:
+        return values.sum() / _summed(values.new_tensor(values.numel()))
+
+    def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
+        count = _summed(mask.sum())
+        return (values * mask).sum() / torch.where(count > 0, count, 1)
+
+    def broadcast(self, mask: Tensor, like: Tensor) -> Tensor:
+        return mask.to(like.dtype).expand_as(like)
+
+    def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+
+def _is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _summed(tensor: Tensor) -> Tensor:
+    """Over the processes."""
+    if not _is_distributed():
+        return tensor.detach()
+    total = tensor.detach().clone(memory_format=torch.contiguous_format)
+    distributed.all_reduce(total)
+    return total

@@ -1,0 +1,79 @@
+"""One adversarial update, for models of any of the three frameworks."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from anychip._checks import brief, integer, known_keys
+from anychip.errors import ArgumentError, InputError
+from anychip.frameworks import framework_of
+from anychip.training.adversarial.losses import MODELS, LossWeights
+
+
+class AdversarialStep:
+    """Call it with a batch: a dict of `input`, `target` and optionally `mask`.
+
+    `models` and `optimizers` have a `predictor`, and may have an `aligner` and a `discriminator`.
+    The channels are by default axis 1, or the last on Keras.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        optimizers: Mapping[str, Any],
+        weights: LossWeights | Mapping[str, float] = LossWeights(),  # noqa: B008
+        *,
+        channel_axis: int | None = None,
+    ) -> None:
+        known_keys("model", [*models, *optimizers], MODELS)
+        models = {name: models[name] for name in MODELS if models.get(name) is not None}
+        if "predictor" not in models or models.keys() != optimizers.keys():
+            raise ArgumentError(
+                f"There are models for {sorted(models)} and optimizers for {sorted(optimizers)}. "
+                "Give a predictor, and an optimizer for each model."
+            )
+        framework, *others = {framework_of(model) for model in models.values()}
+        if others or framework is None:
+            raise ArgumentError(
+                "The models must be all torch modules, all Keras models or all Chainer links, "
+                f"not {brief([type(model).__name__ for model in models.values()])}."
+            )
+        if isinstance(weights, Mapping):
+            known_keys("loss weight", weights, attrs.fields_dict(LossWeights))
+            weights = LossWeights(**weights)
+        default = -1 if framework == "keras" else 1
+        self._axis = default if channel_axis is None else integer("channel_axis", channel_axis)
+        adapter = importlib.import_module(f"{__package__}.on_{framework}")
+        self._step = adapter.Step(models, optimizers, weights, self._axis)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, float]:
+        """Update every model. The losses that it gives are from before the update."""
+        return _as_floats(self._step.update(self._complete(batch)))
+
+    def evaluate(self, batch: Mapping[str, Any]) -> dict[str, float]:
+        """The same losses in inference mode, with no update."""
+        return _as_floats(self._step.evaluate(self._complete(batch)))
+
+    def _complete(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """With a mask that has the target's rank."""
+        if not isinstance(batch, Mapping) or not batch.keys() >= {"input", "target"}:
+            raise InputError("A batch is a dict of input, target and optionally mask.")
+        shape, mask = tuple(batch["target"].shape), batch.get("mask")
+        if mask is None:
+            mask = np.ones((1,) * len(shape), np.float32)
+        elif len(mask.shape) == len(shape) - 1:  # one for all the channels
+            mask = mask[(slice(None),) * (self._axis % len(shape)) + (None,)]
+        sides = zip(mask.shape, shape, strict=False)
+        if len(mask.shape) != len(shape) or any(own not in (1, whole) for own, whole in sides):
+            raise InputError(
+                f"The mask has shape {list(batch['mask'].shape)}, and the target {list(shape)}. "
+                "Give it the target's shape, with or without the channels."
+            )
+        return {"input": batch["input"], "target": batch["target"], "mask": mask}
+
+
+def _as_floats(losses: Mapping[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in losses.items()}
