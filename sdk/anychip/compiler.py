@@ -132,9 +132,8 @@ def _as_graph(model: object, example: object, recipe: Preprocess | None) -> Grap
         check_export(exported, graph)
         return graph
     raise ArgumentError(
-        f"A model is an ONNX file, a bundle, a torch module, a Keras model or a Chainer link, not "
-        f" {brief(model)}. "
-        "Export it to ONNX first."
+        "A model is an ONNX file, a bundle, a torch module, a Keras model or a Chainer link, "
+        f"not {brief(model)}. Export it to ONNX first."
     )
 
 
