@@ -12,6 +12,8 @@ ARRAY_BYTES = 16 * GIB  # of a validation file, unpacked
 
 JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
 YAML_BYTES = 1 * MIB
+FORMULA_CHARACTERS = 10_000
+FORMULA_DEPTH = 100
 
 BUNDLE_BYTES = 16 * GIB
 BUNDLE_ENTRIES = 4096

@@ -1,5 +1,6 @@
 """Keras, Chainer and torch, really run. It is one file so that only one worker loads TensorFlow."""
 
+import csv
 import json
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import anychip
 from anychip.compat import import_chainer
 from anychip.testing.pictures import photo
-from anychip.training import AdversarialStep
+from anychip.training import AdversarialStep, Callback, detection_metrics, keras_callbacks
 from tests.frameworks.stand_ins import (
     LOSS_WEIGHTS,
     SHAPES,
@@ -294,3 +295,114 @@ assert not hasattr(np, "sctypes")
 print(F.resize_images(np.ones((1, 1, 2, 2), "f4"), (3, 5)).shape)""",
     )
     assert done.stdout == "(1, 1, 3, 5)\n", done.stderr
+
+
+@pytest.fixture
+def fit(keras, tmp_path):
+    """Fits a line, and gives the model and the rows of its table."""
+
+    def run(section, epochs=3, more=(), arguments=None, **options):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(0.1), "mse", metrics=["mae"], run_eagerly=True)
+        callbacks = [*more, *keras_callbacks(section, output_dir=tmp_path, **options)]
+        x = np.linspace(-1, 1, 8, dtype="f4")[:, None]
+        arguments = {"validation_data": (x, 5 * x), "verbose": 0, **(arguments or {})}
+        model.fit(x, 5 * x, epochs=epochs, callbacks=callbacks, **arguments)
+        with open(tmp_path / "logs/metrics/train_metrics.csv", newline="") as file:
+            return model, list(csv.DictReader(file))
+
+    return run
+
+
+class Kernels(Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_epoch_end(self, loop, epoch, logs):
+        self.seen.append(loop.get_weights()[0].item())
+
+
+def saved_kernel(model, folder, which):
+    model.load_weights(folder / "saved_models" / f"{which}_weights.weights.h5")
+    return model.get_weights()[0].item()
+
+
+def test_keras_follows_a_section_and_fills_the_runs_folder(fit, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    section = {
+        "LearningRateScheduler": {"schedule": "lambda epoch, lr: lr if epoch < 1 else lr / 2"},
+        "EarlyStopping": {"monitor": "val_map", "patience": 2, "restore_best_weights": True},
+        "Kernels": None,
+        "TerminateOnNaN": None,
+    }
+    truths = [[0, 0, 0, 0, 9, 9], [1, 0, 0, 0, 9, 9]]
+    found, kernels = iter([0, 2, 1, 1, 2]), Kernels()
+
+    def score(model):
+        return detection_metrics(truths, [[*r[:2], 0.9, *r[2:]] for r in truths[: next(found)]])
+
+    model, rows = fit(section, 9, score_detections=score, custom={"Kernels": lambda: kernels})
+    assert " ".join(rows[0]) == (
+        "epoch learning_rate loss mae val_loss val_mae val_map val_mpre val_mrec"
+    )
+    assert [float(row["val_map"]) for row in rows] == [0, 1, 0.5, 0.5]
+    assert [float(r["learning_rate"]) for r in rows] == pytest.approx([0.1, 0.05, 0.025, 0.0125])
+    assert len(set(kernels.seen)) == 4
+    assert model.get_weights()[0].item() == kernels.seen[1]
+    assert saved_kernel(model, tmp_path, "last") == kernels.seen[3]
+    assert saved_kernel(model, tmp_path, "best") == kernels.seen[1]
+    events = EventAccumulator(str(tmp_path / "logs/validation")).Reload().Tensors("epoch_map")
+    curve = {each.step: make_ndarray(each.tensor_proto).item() for each in events}
+    assert curve == {0: 0, 1: 1, 2: 0.5, 3: 0.5}
+
+    with pytest.raises(anychip.FileError, match="holds an earlier run"):
+        fit(None)
+    _, rows = fit(None, 2, arguments={"validation_freq": 2}, overwrite=True)
+    assert [bool(row["val_loss"]) for row in rows] == [False, True]
+
+
+def test_a_diverged_keras_run_stops_and_keeps_its_good_weights(fit, tmp_path):
+    kernels = Kernels()
+    section = {"LRPiecewiseConstantDecay": {"boundaries": 1, "values": [0.1, "1e30"]}, "K": {}}
+    model, rows = fit(section, 9, custom={"K": lambda: kernels})
+    assert not np.isfinite(float(rows[-1]["val_loss"]))
+    assert len(rows) < 9
+    assert saved_kernel(model, tmp_path, "last") == kernels.seen[0]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"EarlyStopping": {"monitor": "val_los", "mode": "min"}}, "Did you mean 'val_loss'"),
+        ({"ModelCheckpoint": {"monitor": "val_accuracy"}}, "Nothing reports 'val_accuracy'"),
+        ({"EarlyStopping": {"monitor": "val_map"}}, "Pass score_detections"),
+        ({"TerminateOnNan2": None}, "Did you mean 'TerminateOnNaN'"),
+        ({"BackupAndRestore": {"backup_dirr": "x"}}, "Did you mean 'backup_dir'"),
+    ],
+)
+def test_keras_callbacks_are_checked_before_an_epoch_is_spent(fit, tmp_path, section, message):
+    with pytest.raises(anychip.ArgumentError, match=message):
+        fit(section)
+    assert not list(tmp_path.glob("saved_models/*"))
+
+
+def test_schedules_and_monitors_equal_their_goldens_on_keras(fit, keras, training_data):
+    folder = training_data / "st_configs"
+    cases = json.loads((folder / "keras_monitor_golden.json").read_text())
+    plateau = next(c for c in cases if c["args"].get("cooldown") and c["args"]["mode"] == "max")
+
+    class Scripted(keras.callbacks.Callback):
+        def on_train_begin(self, logs):
+            self.model.optimizer.learning_rate = 0.01
+
+        def on_epoch_end(self, epoch, logs):
+            logs["val_map"] = plateau["values"][epoch]
+
+    restarts = json.loads((folder / "lr_schedules_golden.json").read_text())[-3]
+    for case in (plateau, restarts):
+        section = {case["name"]: case["args"]}
+        _, rows = fit(section, 12, [Scripted()], reported=["val_map"], overwrite=True)
+        rates = [float(row["learning_rate"]) for row in rows]
+        assert rates == pytest.approx(case["lr_by_epoch"][:12], rel=1e-6)

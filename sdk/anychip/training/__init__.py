@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from anychip.training.adversarial import AdversarialStep, LossWeights
+from anychip.training.callbacks import Callback, Loop, keras_callbacks
 from anychip.training.metrics import ClassMetrics, DetectionMetrics, detection_metrics
 
 if TYPE_CHECKING:
@@ -19,8 +20,11 @@ else:
 
 __all__ = [
     "AdversarialStep",
+    "Callback",
     "ClassMetrics",
     "DetectionMetrics",
+    "Loop",
     "LossWeights",
     "detection_metrics",
+    "keras_callbacks",
 ]

@@ -1,0 +1,33 @@
+"""Callbacks from a config, written once against `Loop`, which each framework adapts."""
+
+import pathlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from anychip._files import Path, path_text
+from anychip.training.callbacks.base import Callback, Loop
+from anychip.training.metrics import DetectionMetrics
+
+__all__ = ["Callback", "Loop", "keras_callbacks"]
+
+
+def keras_callbacks(
+    section: Mapping[str, Any] | Path | None,
+    *,
+    output_dir: Path,
+    score_detections: Callable[[Any], DetectionMetrics] | None = None,
+    custom: Mapping[str, Callable[..., Any]] | None = None,
+    reported: Collection[str] = (),
+    overwrite: bool = False,
+) -> list[Any]:
+    """For `model.fit(callbacks=...)`, from a `training.callbacks` section, its config or its file.
+
+    `score_detections(model)` is called after each epoch, for `val_map`, `val_mpre` and `val_mrec`.
+    `custom` has further classes that the section may name, and `reported` the names that they add
+    to the logs.
+    """
+    from anychip.training.callbacks.on_keras import adapted
+
+    folder = pathlib.Path(path_text(output_dir))
+    names = [reported] if isinstance(reported, str) else reported
+    return adapted(section, folder, score_detections, custom or {}, names, overwrite)

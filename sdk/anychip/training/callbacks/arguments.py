@@ -1,0 +1,63 @@
+"""Fields for callbacks' arguments, which take values as a config spells them."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import attrs
+
+from anychip import _checks
+from anychip._checks import brief
+from anychip.errors import ArgumentError
+from anychip.training.callbacks.formula import value_of
+
+
+def as_number(name: str, value: object, low: float = -math.inf) -> float:
+    """YAML leaves `1e-5` and `1/255` as text."""
+    try:
+        found = value_of(value) if isinstance(value, str) else value
+    except ArgumentError:
+        found = None
+    if isinstance(found, bool) or not isinstance(found, Real) or not math.isfinite(found):
+        raise ArgumentError(f"{name} must be a number, not {brief(value)}.")
+    if found < low:
+        raise ArgumentError(f"{name} must be at least {low:g}, not {found}.")
+    return float(found)
+
+
+def number(default: Any = attrs.NOTHING, *, low: float = 0) -> Any:
+    """It may be None if that is its default."""
+
+    def convert(name: str, value: object) -> float | None:
+        return None if value is None is default else as_number(name, value, low)
+
+    return _field(convert, default)
+
+
+def numbers() -> Any:
+    def convert(name: str, values: object) -> tuple[float, ...]:
+        listed = values.strip("()[] ").split(",") if isinstance(values, str) else values
+        items = listed if isinstance(listed, list | tuple) else [listed]
+        return tuple(as_number(name, each, 0) for each in items if each != "")
+
+    return _field(convert, attrs.NOTHING)
+
+
+def count(default: Any = attrs.NOTHING, *, low: int = 0) -> Any:
+    return _field(lambda name, value: _checks.integer(name, as_number(name, value), low), default)
+
+
+def flag() -> Any:
+    return _field(_checks.flag, False)
+
+
+def verbosity() -> Any:
+    return _field(lambda name, value: value in (2, "2") or _checks.flag(name, value), False)
+
+
+def _field(convert: Callable[[str, Any], Any], default: Any) -> Any:
+    def with_name(value: Any, field: "attrs.Attribute[Any]") -> Any:
+        return convert(field.name, value)
+
+    return attrs.field(default=default, converter=attrs.Converter(with_name, takes_field=True))

@@ -1,0 +1,37 @@
+"""What a callback is, and what it may do to the loop that calls it."""
+
+from typing import Any, Protocol
+
+Logs = dict[str, float]
+
+
+class Loop(Protocol):
+    @property
+    def model(self) -> Any: ...
+    @property
+    def learning_rate(self) -> float: ...
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None: ...
+    @property
+    def weights_suffix(self) -> str: ...
+    def save_weights(self, path: str) -> None: ...
+    def get_weights(self) -> Any: ...
+    def set_weights(self, weights: Any) -> None: ...
+    def stop(self) -> None:
+        """End training after this epoch."""
+
+
+class Callback:
+    """Override any of these. Epochs count from 0."""
+
+    def on_train_begin(self, loop: Loop) -> None:
+        pass
+
+    def on_epoch_begin(self, loop: Loop, epoch: int) -> None:
+        pass
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        """Later callbacks see what this one adds to `logs`."""
+
+    def on_train_end(self, loop: Loop) -> None:
+        pass

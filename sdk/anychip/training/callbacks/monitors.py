@@ -1,0 +1,128 @@
+"""Callbacks that watch one metric. They act in the same epochs as Keras's of the same names."""
+
+import logging
+import math
+from typing import Any
+
+import attrs
+
+from anychip._checks import choice
+from anychip.errors import ArgumentError
+from anychip.training.callbacks.arguments import count, flag, number, verbosity
+from anychip.training.callbacks.base import Callback, Logs, Loop
+
+_WORDS_OF_MODE = {
+    "min": "loss error mae mape mse msle rmse crossentropy divergence hinge l1 l2 wer",
+    "max": "map mpre mrec acc accuracy auc precision recall f1 iou r2 psnr ssim similarity",
+}
+_log = logging.getLogger(__name__)
+
+
+@attrs.define(kw_only=True, eq=False)
+class Monitor(Callback):
+    monitor: str = "val_loss"
+    mode: str = "auto"
+    _best: float | None = attrs.field(default=None, init=False)
+    _has_seen: bool = attrs.field(default=False, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.monitor = str(self.monitor).strip()
+        asked = choice("mode", self.mode, ("auto", "min", "max"))
+        words = set(self.monitor.lower().replace("/", "_").split("_"))
+        # "min" comes first, for a name such as iou_loss.
+        natural = next((m for m, own in _WORDS_OF_MODE.items() if words & set(own.split())), None)
+        if asked == "auto" and natural is None:
+            raise ArgumentError(
+                f"It is not clear whether {self.monitor!r} should rise or fall. "
+                "Check its spelling, or set mode to min or max."
+            )
+        if asked != "auto" and natural not in (None, asked):
+            _log.warning("%s has mode %s, where %s is usual.", self.monitor, asked, natural)
+        self.mode = natural if asked == "auto" and natural else asked
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        # Validation may skip epochs.
+        for name, value in logs.items():
+            if name.lower() == self.monitor.lower():
+                self._has_seen = True
+                return self._observe(loop, epoch, float(value))
+        if not self._has_seen:
+            _log.warning(
+                "%s waits for %s, but epoch %d gave only %s. Is there validation data?",
+                *(type(self).__name__, self.monitor, epoch + 1, ", ".join(logs)),
+            )
+        return None
+
+    def _observe(self, loop: Loop, epoch: int, value: float) -> None:
+        raise NotImplementedError
+
+    def _beats(self, value: float, other: float | None, margin: float = 0) -> bool:
+        if other is None:
+            return not math.isnan(value)
+        return value + margin < other if self.mode == "min" else value - margin > other
+
+
+@attrs.define(kw_only=True, eq=False)
+class ReduceLROnPlateau(Monitor):
+    factor: float = number(0.1)
+    patience: int = count(10)
+    min_delta: float = number(1e-4)
+    cooldown: int = count(0)
+    min_lr: float = number(0)
+    verbose: bool = verbosity()
+    _waited: int = attrs.field(default=0, init=False)
+    _cooling: int = attrs.field(default=0, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.factor >= 1:
+            raise ArgumentError(f"factor must be below 1, not {self.factor:g}.")
+
+    def on_train_begin(self, loop: Loop) -> None:
+        self._best, self._waited, self._cooling = None, 0, 0
+
+    def _observe(self, loop: Loop, epoch: int, value: float) -> None:
+        if self._cooling:
+            self._cooling, self._waited = self._cooling - 1, 0
+        if self._beats(value, self._best, self.min_delta):
+            self._best, self._waited = value, 0
+        elif not self._cooling:
+            self._waited += 1
+            if self._waited >= self.patience and loop.learning_rate > self.min_lr:
+                loop.learning_rate = max(loop.learning_rate * self.factor, self.min_lr)
+                self._cooling, self._waited = self.cooldown, 0
+                if self.verbose:
+                    print(f"Epoch {epoch + 1}: the learning rate falls to {loop.learning_rate:.4g}")
+
+
+@attrs.define(kw_only=True, eq=False)
+class EarlyStopping(Monitor):
+    min_delta: float = number(0)
+    patience: int = count(0)
+    baseline: float | None = number(None, low=-math.inf)
+    restore_best_weights: bool = flag()
+    start_from_epoch: int = count(0)
+    verbose: bool = verbosity()
+    _waited: int = attrs.field(default=0, init=False)
+    _best_weights: Any = attrs.field(default=None, init=False, repr=False)
+
+    def on_train_begin(self, loop: Loop) -> None:
+        self._best, self._waited, self._best_weights = None, 0, None
+
+    def _observe(self, loop: Loop, epoch: int, value: float) -> None:
+        if epoch < self.start_from_epoch:
+            return
+        self._waited += 1
+        if self._beats(value, self._best, self.min_delta):
+            self._best = value
+            self._best_weights = loop.get_weights() if self.restore_best_weights else None
+            if self._beats(value, self.baseline, self.min_delta):
+                self._waited = 0
+        elif self._waited >= self.patience and epoch > 0:
+            loop.stop()
+            if self.verbose:
+                print(f"Epoch {epoch + 1}: stopping, as {self.monitor} no longer improves")
+
+    def on_train_end(self, loop: Loop) -> None:
+        if self._best_weights is not None:
+            loop.set_weights(self._best_weights)

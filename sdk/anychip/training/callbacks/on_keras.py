@@ -1,0 +1,102 @@
+"""The callbacks in Keras's own `model.fit`."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from anychip._checks import choices_for
+from anychip.errors import ArgumentError
+from anychip.training.callbacks.base import Callback, Logs
+from anychip.training.callbacks.monitors import Monitor
+from anychip.training.callbacks.records import DETECTION_NAMES, Measures, claim
+from anychip.training.callbacks.section import Factories, from_section
+from anychip.training.metrics import DetectionMetrics
+
+_NATIVE = {
+    name: kind
+    for name, kind in vars(keras.callbacks).items()
+    if isinstance(kind, type) and keras.callbacks.Callback in kind.__mro__[1:]
+}
+
+
+def adapted(
+    section: object,
+    folder: Path,
+    score_detections: Callable[[Any], DetectionMetrics] | None,
+    custom: Factories,
+    reported: Collection[str],
+    overwrite: bool,
+) -> list[Any]:
+    made = [Measures(score_detections), *from_section(section, folder, _NATIVE, custom)]
+    added = {"learning_rate", *reported, *(DETECTION_NAMES if score_detections else ())}
+    watched = {each.monitor for each in made if isinstance(each, Monitor)}
+    if unscored := {name.lower() for name in watched} & DETECTION_NAMES.keys() - added:
+        raise ArgumentError(
+            f"Nothing reports {min(unscored)}. Pass score_detections, or name it in `reported` if "
+            "your model or a callback of yours reports it."
+        )
+    claim(folder, overwrite)
+    ours = [_Adapter(each) if isinstance(each, Callback) else each for each in made]
+    return [_MonitorCheck(watched, added), *ours]
+
+
+class _Loop:
+    weights_suffix = ".weights.h5"
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @property
+    def learning_rate(self) -> float:
+        return float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.model.optimizer.learning_rate = rate
+
+    def save_weights(self, path: str) -> None:
+        self.model.save_weights(path)
+
+    def get_weights(self) -> Any:
+        return self.model.get_weights()
+
+    def set_weights(self, weights: Any) -> None:
+        self.model.set_weights(weights)
+
+    def stop(self) -> None:
+        self.model.stop_training = True
+
+
+class _Adapter(keras.callbacks.Callback):  # type: ignore[misc]
+    def __init__(self, callback: Callback) -> None:
+        super().__init__()
+        self._callback = callback
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._callback.on_train_begin(_Loop(self.model))
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._callback.on_epoch_begin(_Loop(self.model), epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._callback.on_epoch_end(_Loop(self.model), epoch, logs)
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._callback.on_train_end(_Loop(self.model))
+
+
+class _MonitorCheck(keras.callbacks.Callback):  # type: ignore[misc]
+    """Keras names a model's metrics only once it has run a batch."""
+
+    def __init__(self, watched: set[str], added: set[str]) -> None:
+        super().__init__()
+        self._unchecked, self._added = watched, added
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        for name in sorted(self._unchecked):
+            known = {*logs, *(f"val_{each}" for each in logs), *self._added}
+            if name.lower() not in map(str.lower, known):
+                raise ArgumentError(f"Nothing reports {name!r}. {choices_for(name, known)}")
+        self._unchecked = set()

@@ -1,0 +1,140 @@
+"""The callbacks that every run has: they add to the logs, or write the run's folder."""
+
+import csv
+import io
+import logging
+import math
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from anychip._files import replacing
+from anychip.errors import FileError, UnavailableError
+from anychip.training.callbacks.base import Callback, Logs, Loop
+from anychip.training.callbacks.monitors import Monitor
+from anychip.training.metrics import DetectionMetrics
+
+WEIGHTS_FOLDER, LOG_FOLDER = "saved_models", "logs"
+TABLE = f"{LOG_FOLDER}/metrics/train_metrics.csv"
+DETECTION_NAMES = {"val_map": "map", "val_mpre": "precision", "val_mrec": "recall"}
+_log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class Measures(Callback):
+    """It comes first, so that the others see its figures, and the rate is the epoch's own."""
+
+    score_detections: Callable[[Any], DetectionMetrics] | None
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        logs["learning_rate"] = loop.learning_rate
+        if _has_diverged(logs):
+            _log.error("The loss of epoch %d is not finite, so training stops.", epoch + 1)
+            loop.stop()
+        elif self.score_detections:
+            scores = self.score_detections(loop.model)
+            logs.update({name: getattr(scores, own) for name, own in DETECTION_NAMES.items()})
+
+
+@attrs.define(kw_only=True, eq=False)
+class ModelCheckpoint(Monitor):
+    """The best weights and the last. Neither is replaced once the loss has diverged."""
+
+    folder: Path
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        if not _has_diverged(logs):
+            super().on_epoch_end(loop, epoch, logs)
+            self._save(loop, "last_weights")
+
+    def _observe(self, loop: Loop, epoch: int, value: float) -> None:
+        if self._beats(value, self._best):
+            self._save(loop, "best_weights")
+            self._best = value
+
+    def _save(self, loop: Loop, stem: str) -> None:
+        final = self.folder / WEIGHTS_FOLDER / f"{stem}{loop.weights_suffix}"
+        try:  # A framework writes by name, and checks the suffix.
+            with tempfile.TemporaryDirectory(prefix=".anychip-", dir=final.parent) as scratch:
+                loop.save_weights(partial := os.path.join(scratch, final.name))
+                os.replace(partial, final)
+        except OSError as error:
+            raise FileError(f"Cannot write {final}: {error}. Check the free space.") from error
+
+
+@attrs.define(eq=False)
+class TensorBoard(Callback):
+    folder: Path
+    _open: Callable[[str], Any] = attrs.field(init=False)
+    _writers: dict[str, Any] = attrs.field(factory=dict, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            from tensorboard.summary import Writer
+        except ImportError as error:
+            raise UnavailableError("Training needs TensorBoard: pip install tensorboard") from error
+        self._open = Writer
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        # Keras's layout, which puts both curves of a metric on one chart.
+        for name, value in _scalars(logs).items():
+            run = "validation" if name.startswith("val_") else "train"
+            if run not in self._writers:
+                self._writers[run] = self._open(str(self.folder / LOG_FOLDER / run))
+            self._writers[run].add_scalar(f"epoch_{name.removeprefix('val_')}", value, epoch)
+        for writer in self._writers.values():
+            writer.flush()
+
+    def on_train_end(self, loop: Loop) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
+
+
+@attrs.define(eq=False)
+class CSVLogger(Callback):
+    """It writes the whole table each time, since a column may first appear in a later epoch."""
+
+    folder: Path
+    _rows: list[Logs] = attrs.field(factory=list, init=False)
+
+    def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
+        self._rows.append(_scalars(logs) | {"epoch": epoch})
+        text = io.StringIO()
+        table = csv.DictWriter(text, ["epoch", *sorted(set().union(*self._rows) - {"epoch"})])
+        table.writeheader()
+        table.writerows(self._rows)
+        with replacing(self.folder / TABLE) as file:
+            file.write(text.getvalue().encode())
+
+
+def claim(folder: Path, overwrite: bool) -> None:
+    old = [
+        *folder.glob(f"{WEIGHTS_FOLDER}/best_weights.*"),
+        *folder.glob(f"{WEIGHTS_FOLDER}/last_weights.*"),
+        *folder.glob(TABLE),
+    ]
+    if old and not overwrite:
+        raise FileError(f"{folder} holds an earlier run. Name another, or pass overwrite=True.")
+    try:
+        for needed in (folder / WEIGHTS_FOLDER, (folder / TABLE).parent):
+            needed.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make {error.filename}: {error.strerror}.") from error
+
+
+def _has_diverged(logs: Logs) -> bool:
+    """An epoch's last update can ruin the weights without showing in its own loss."""
+    return not math.isfinite(logs.get("loss", 0) + logs.get("val_loss", 0))
+
+
+def _scalars(logs: dict[str, Any]) -> Logs:
+    """A metric may have a value for each class."""
+    return {
+        name: float(value)
+        for name, value in logs.items()
+        if hasattr(value, "__float__") and not getattr(value, "shape", ())
+    }
