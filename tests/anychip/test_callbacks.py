@@ -133,6 +133,11 @@ def test_the_mode_follows_the_metric(tmp_path, monitor, mode):
     assert [(each.monitor, each.mode) for each in made] == [(monitor, mode)] * 2
 
 
+def test_a_metric_for_each_class_cannot_be_monitored(tmp_path):
+    with pytest.raises(ArgumentError, match="val_f1 has several values"):
+        Counting({"EarlyStopping": {"monitor": "val_f1"}}, tmp_path).run([[0.5, 1]], "val_f1")
+
+
 def test_an_odd_mode_and_a_missing_metric_are_warned_of(tmp_path, caplog):
     Counting({"ModelCheckpoint": {"monitor": "val_map", "mode": "MIN"}}, tmp_path).run([1], "loss")
     assert "where max is usual" in caplog.text
@@ -174,6 +179,7 @@ def test_a_wrong_section_is_refused(tmp_path, section, message):
         ("r * 0.5 ** (e // 2)", [8, 8, 4, 4]),
         ("1 if 0 < e <= 2 and not e == 1 else -r", [-8, -8, 1, -8]),
         ("r / 2 if e in (1, 3) or e % 9 == 2 else r", [8, 4, 4, 4]),
+        ("round(r / 3, e)", [3, 2.7, 2.67, 2.667]),
         ("e and r / e", [0, 8, 4, 8 / 3]),
         ("max(0, np.cos(math.pi * e)) + tf.math.exp(0)", [2, 1, 2, 1]),
     ],

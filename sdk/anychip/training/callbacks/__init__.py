@@ -19,6 +19,7 @@ def keras_callbacks(
     custom: Mapping[str, Callable[..., Any]] | None = None,
     reported: Collection[str] = (),
     overwrite: bool = False,
+    resume: bool = False,
 ) -> list[Any]:
     """For `model.fit(callbacks=...)`, from a `training.callbacks` section, its config or its file.
 
@@ -30,4 +31,6 @@ def keras_callbacks(
 
     folder = pathlib.Path(path_text(output_dir))
     names = [reported] if isinstance(reported, str) else reported
-    return adapted(section, folder, score_detections, custom or {}, names, overwrite)
+    return adapted(
+        section, folder, score_detections, custom or {}, names, overwrite=overwrite, resume=resume
+    )

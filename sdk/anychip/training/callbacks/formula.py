@@ -33,7 +33,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotEq: operator.ne,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (abs, float, int, max, min, round)},
+    **{each.__name__: each for each in (abs, float, int, max, min)},
+    "round": lambda value, digits=0: round(value, int(digits)),
     **{each.__name__: each for each in (math.ceil, math.floor, math.pow, math.sqrt)},
     **{each.__name__: each for each in (math.cos, math.sin, math.exp, math.log)},
 }

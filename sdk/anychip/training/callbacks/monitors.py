@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import attrs
+import numpy as np
 
 from anychip._checks import choice
 from anychip.errors import ArgumentError
@@ -41,17 +42,22 @@ class Monitor(Callback):
         self.mode = natural if asked == "auto" and natural else asked
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
-        # Validation may skip epochs.
-        for name, value in logs.items():
-            if name.lower() == self.monitor.lower():
-                self._has_seen = True
-                return self._observe(loop, epoch, float(value))
-        if not self._has_seen:
+        if (value := self._value_in(logs)) is not None:
+            self._has_seen = True
+            self._observe(loop, epoch, value)
+        elif not self._has_seen:  # Validation may skip epochs.
             _log.warning(
                 "%s waits for %s, but epoch %d gave only %s. Is there validation data?",
                 *(type(self).__name__, self.monitor, epoch + 1, ", ".join(logs)),
             )
-        return None
+
+    def _value_in(self, logs: Logs) -> float | None:
+        value = next((logs[name] for name in logs if name.lower() == self.monitor.lower()), None)
+        if value is None:
+            return None
+        if (array := np.asarray(value)).size > 1:
+            raise ArgumentError(f"{self.monitor} has several values. Average them in the metric.")
+        return float(array.item())
 
     def _observe(self, loop: Loop, epoch: int, value: float) -> None:
         raise NotImplementedError
@@ -80,6 +86,7 @@ class ReduceLROnPlateau(Monitor):
 
     def on_train_begin(self, loop: Loop) -> None:
         self._best, self._waited, self._cooling = None, 0, 0
+        loop.learning_rate = loop.learning_rate  # If it cannot be set, fail now.
 
     def _observe(self, loop: Loop, epoch: int, value: float) -> None:
         if self._cooling:

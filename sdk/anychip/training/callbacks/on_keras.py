@@ -10,7 +10,13 @@ from anychip._checks import choices_for
 from anychip.errors import ArgumentError
 from anychip.training.callbacks.base import Callback, Logs
 from anychip.training.callbacks.monitors import Monitor
-from anychip.training.callbacks.records import DETECTION_NAMES, Measures, claim
+from anychip.training.callbacks.records import (
+    DETECTION_NAMES,
+    CSVLogger,
+    Measures,
+    ModelCheckpoint,
+    claim,
+)
 from anychip.training.callbacks.section import Factories, from_section
 from anychip.training.metrics import DetectionMetrics
 
@@ -27,7 +33,9 @@ def adapted(
     score_detections: Callable[[Any], DetectionMetrics] | None,
     custom: Factories,
     reported: Collection[str],
+    *,
     overwrite: bool,
+    resume: bool,
 ) -> list[Any]:
     made = [Measures(score_detections), *from_section(section, folder, _NATIVE, custom)]
     added = {"learning_rate", *reported, *(DETECTION_NAMES if score_detections else ())}
@@ -37,7 +45,10 @@ def adapted(
             f"Nothing reports {min(unscored)}. Pass score_detections, or name it in `reported` if "
             "your model or a callback of yours reports it."
         )
-    claim(folder, overwrite)
+    rows = claim(folder, overwrite=overwrite, resume=resume)
+    for each in made:
+        if isinstance(each, ModelCheckpoint | CSVLogger):
+            each.resume(rows)
     ours = [_Adapter(each) if isinstance(each, Callback) else each for each in made]
     return [_MonitorCheck(watched, added), *ours]
 
@@ -54,7 +65,13 @@ class _Loop:
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        self.model.optimizer.learning_rate = rate
+        try:
+            self.model.optimizer.learning_rate = rate
+        except TypeError as error:
+            raise ArgumentError(
+                "A callback sets the learning rate, but the optimizer has a schedule of its own. "
+                "Keep one."
+            ) from error
 
     def save_weights(self, path: str) -> None:
         self.model.save_weights(path)

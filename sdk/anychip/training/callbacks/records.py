@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from anychip._files import replacing
-from anychip.errors import FileError, UnavailableError
+from anychip.errors import ArgumentError, FileError, UnavailableError
 from anychip.training.callbacks.base import Callback, Logs, Loop
 from anychip.training.callbacks.monitors import Monitor
 from anychip.training.metrics import DetectionMetrics
@@ -21,6 +21,11 @@ from anychip.training.metrics import DetectionMetrics
 WEIGHTS_FOLDER, LOG_FOLDER = "saved_models", "logs"
 TABLE = f"{LOG_FOLDER}/metrics/train_metrics.csv"
 DETECTION_NAMES = {"val_map": "map", "val_mpre": "precision", "val_mrec": "recall"}
+_WRITTEN = (
+    TABLE,
+    *(f"{WEIGHTS_FOLDER}/{which}_weights.*" for which in ("best", "last")),
+    *(f"{LOG_FOLDER}/{run}/events.out.tfevents.*" for run in ("train", "validation")),
+)
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +50,12 @@ class ModelCheckpoint(Monitor):
     """The best weights and the last. Neither is replaced once the loss has diverged."""
 
     folder: Path
+
+    def resume(self, rows: list[Logs]) -> None:
+        for row in rows:
+            value = None if _has_diverged(row) else self._value_in(row)
+            if value is not None and self._beats(value, self._best):
+                self._best = value
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
         if not _has_diverged(logs):
@@ -101,6 +112,9 @@ class CSVLogger(Callback):
     folder: Path
     _rows: list[Logs] = attrs.field(factory=list, init=False)
 
+    def resume(self, rows: list[Logs]) -> None:
+        self._rows = list(rows)
+
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
         self._rows.append(_scalars(logs) | {"epoch": epoch})
         text = io.StringIO()
@@ -111,19 +125,34 @@ class CSVLogger(Callback):
             file.write(text.getvalue().encode())
 
 
-def claim(folder: Path, overwrite: bool) -> None:
-    old = [
-        *folder.glob(f"{WEIGHTS_FOLDER}/best_weights.*"),
-        *folder.glob(f"{WEIGHTS_FOLDER}/last_weights.*"),
-        *folder.glob(TABLE),
-    ]
-    if old and not overwrite:
-        raise FileError(f"{folder} holds an earlier run. Name another, or pass overwrite=True.")
+def claim(folder: Path, *, overwrite: bool = False, resume: bool = False) -> list[Logs]:
+    """Make the run's folders, and give the rows of the run that it resumes."""
+    if overwrite and resume:
+        raise ArgumentError("overwrite and resume contradict each other. Pass one.")
+    old = [path for pattern in _WRITTEN for path in folder.glob(pattern)]
+    if old and not (overwrite or resume):
+        raise FileError(
+            f"{folder} holds an earlier run. Name another, or pass resume=True or overwrite=True."
+        )
     try:
         for needed in (folder / WEIGHTS_FOLDER, (folder / TABLE).parent):
             needed.mkdir(parents=True, exist_ok=True)
+        for path in old if overwrite else ():
+            path.unlink()
+        return _rows_of(folder / TABLE) if (folder / TABLE).exists() else []
     except OSError as error:
-        raise FileError(f"Cannot make {error.filename}: {error.strerror}.") from error
+        raise FileError(f"Cannot use {error.filename}: {error.strerror}.") from error
+
+
+def _rows_of(table: Path) -> list[Logs]:
+    try:
+        rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
+        return [
+            {name: float(cell) for name, cell in row.items() if cell} | {"epoch": int(row["epoch"])}
+            for row in rows
+        ]
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise FileError(f"{table} is no longer as training wrote it, so cannot resume.") from error
 
 
 def _has_diverged(logs: Logs) -> bool:
