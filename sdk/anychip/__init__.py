@@ -89,8 +89,8 @@ _ON_FIRST_USE = {
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
-        if name == "training":
-            return importlib.import_module("anychip.training")
+        if name in ("compat", "training"):
+            return importlib.import_module(f"anychip.{name}")
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'anychip' has no attribute {name!r}")
         module = importlib.import_module(f"anychip.{_ON_FIRST_USE[name]}")

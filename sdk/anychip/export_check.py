@@ -64,7 +64,8 @@ def _compare(
         problem = f"is off by up to {np.abs(ours.astype(float) - theirs).max():.3g}"
     raise ModelError(
         f"The export of {model} is wrong: its {output!r} {problem}. Look for a layer that is "
-        "random or keeps state outside training, or that computes with NumPy."
+        "random or keeps state outside training, that computes with NumPy, or that the exporter "
+        "translates wrongly, as Chainer's does resize_images."
     )
 
 

@@ -224,8 +224,19 @@ def test_keras_inputs_and_outputs_keep_their_names_and_order(keras, device):
     given = {"words": np.arange(12, dtype="i4").reshape(3, 4) % 9, "extra": np.ones((3, 2), "f4")}
     for example in (None, given):
         loaded = device.load(model, example=example)
+        assert [spec.name for spec in loaded.signature.inputs] == ["words", "extra"]
         assert (loaded(given).names, loaded.signature.batch) == (tuple(model(given)), "batch")
         close(dict(loaded(given)), {key: np.asarray(value) for key, value in model(given).items()})
+
+
+def test_keras_layers_that_tf2onnx_stumbles_on(keras, device):
+    layers = keras.layers
+    pixels = keras.Input((6, 6, 4), batch_size=32, name="pixels")
+    x = layers.Normalization(mean=[0, 1, 2, 3], variance=[1, 2, 3, 4])(pixels)
+    x = layers.Conv2D(4, 3, groups=2, activation="gelu")(x)
+    model = keras.Model(pixels, layers.GlobalAveragePooling2D(name="means")(x))
+    given = np.random.default_rng(0).normal(size=(3, 6, 6, 4)).astype("f4")
+    close(dict(device.load(model)(pixels=given)), {"means": np.asarray(model(given))})
 
 
 def test_a_keras_subclass_needs_an_input_and_its_export_is_checked(keras, device):
@@ -280,6 +291,8 @@ def test_chainer_names_a_fixed_batch_and_a_wrong_export(chainer, device):
     a = np.arange(4, dtype=np.float32).reshape(1, 4)
     model = device.load(Pair(), example={"a": a, "b": a + 1})
     close(dict(model(a=a, b=2 * a)), {"sum": 3 * a.reshape(2, 2), "product": 2 * a * a})
+    totals = device.load(chainer.Sequential(lambda x: chainer.functions.sum(x, 1)), example=a)
+    assert totals(np.concatenate([a, a + 1]))[0].tolist() == [6, 10]
     with pytest.raises(anychip.ModelError, match="The export of Impure is wrong"):
         anychip.compile(Impure(), example=a)
 
@@ -287,7 +300,7 @@ def test_chainer_names_a_fixed_batch_and_a_wrong_export(chainer, device):
 def test_chainer_works_after_one_call_which_leaves_numpy_alone():
     done = python(
         "-c",
-        """import numpy as np, anychip.compat, anychip.training, sys
+        """import numpy as np, anychip.training, sys
 assert not {"torch", "keras", "chainer"} & sys.modules.keys()
 anychip.compat.import_chainer()
 import chainer.functions as F
@@ -359,7 +372,19 @@ def test_keras_follows_a_section_and_fills_the_runs_folder(fit, tmp_path):
 
     with pytest.raises(anychip.FileError, match="holds an earlier run"):
         fit(None)
+    model, resumed = fit(
+        section,
+        5,
+        arguments={"initial_epoch": 4},
+        score_detections=lambda _: detection_metrics(truths, []),
+        custom={"Kernels": Kernels},
+        resume=True,
+    )
+    assert (resumed[:4], resumed[4]["epoch"]) == (rows, "4")
+    assert saved_kernel(model, tmp_path, "best") == kernels.seen[1]
+
     _, rows = fit(None, 2, arguments={"validation_freq": 2}, overwrite=True)
+    assert len(list((tmp_path / "logs/train").iterdir())) == 1
     assert [bool(row["val_loss"]) for row in rows] == [False, True]
 
 
@@ -386,6 +411,14 @@ def test_keras_callbacks_are_checked_before_an_epoch_is_spent(fit, tmp_path, sec
     with pytest.raises(anychip.ArgumentError, match=message):
         fit(section)
     assert not list(tmp_path.glob("saved_models/*"))
+
+
+def test_an_optimizers_own_schedule_is_not_fought(keras, tmp_path):
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9)), "mse")
+    callbacks = keras_callbacks({"ReduceLROnPlateau": None}, output_dir=tmp_path)
+    with pytest.raises(anychip.ArgumentError, match="a schedule of its own"):
+        model.fit(np.ones((2, 1)), np.ones((2, 1)), callbacks=callbacks, verbose=0)
 
 
 def test_schedules_and_monitors_equal_their_goldens_on_keras(fit, keras, training_data):

@@ -69,8 +69,8 @@ def with_open_batch(fixed: onnx.ModelProto, name: str) -> onnx.ModelProto:
     model.CopyFrom(fixed)
     graph = model.graph
     shapes = [value.type.tensor_type.shape.dim for value in (*graph.input, *graph.output)]
-    rows = {dims[0].dim_value if len(dims) > 1 else 0 for dims in shapes}
-    if len(rows) > 1 or 0 in rows:
+    rows = {dims[0].dim_value if dims else 0 for dims in shapes}
+    if len(rows) > 1 or 0 in rows or any(len(dims) < 2 for dims in shapes[: len(graph.input)]):
         return fixed
     _let_reshapes_follow(graph, rows.pop())
     for dims in shapes:

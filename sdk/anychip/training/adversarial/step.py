@@ -30,6 +30,7 @@ class AdversarialStep:
     ) -> None:
         known_keys("model", [*models, *optimizers], MODELS)
         models = {name: models[name] for name in MODELS if models.get(name) is not None}
+        optimizers = {name: each for name, each in optimizers.items() if each is not None}
         if "predictor" not in models or models.keys() != optimizers.keys():
             raise ArgumentError(
                 f"There are models for {sorted(models)} and optimizers for {sorted(optimizers)}. "
