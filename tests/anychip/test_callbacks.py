@@ -112,6 +112,12 @@ def test_an_empty_section_still_keeps_the_best_and_the_last(tmp_path, section):
     assert saved == {"best_weights.txt": "1", "last_weights.txt": "2"}
 
 
+def test_an_empty_file_is_not_taken_for_an_empty_section(tmp_path):
+    (path := tmp_path / "config.yaml").touch()
+    with pytest.raises(ArgumentError, match="is empty"):
+        Counting(path, tmp_path)
+
+
 def test_a_failed_save_keeps_the_old_weights(tmp_path, mocker):
     def fill_the_disk(path):
         Path(path).write_text("half")

@@ -50,6 +50,8 @@ def from_section(section: object, folder: Path, native: Factories, custom: Facto
 def _entries(section: object) -> list[tuple[Any, Any]]:
     """The section may come inside its whole config, or that config's file."""
     found = read_document(section) if isinstance(section, str | os.PathLike) else section
+    if found is None and section is not None:
+        raise ArgumentError(f"{section} is empty. For only the built-in callbacks, pass None.")
     if "training" in (config := _lowered(found)):
         found = _lowered(config["training"]).get("callbacks")
     else:
