@@ -46,6 +46,7 @@ class Server:
         self._home.mkdir(parents=True, exist_ok=True)
         host_key, identity = self._key("host_key"), self._key("identity")
         stop = asyncio.Event()
+        asyncio.get_running_loop().set_exception_handler(_report)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         listener = await asyncssh.listen(
@@ -109,6 +110,13 @@ class Server:
                     os.killpg(child.pid, signal.SIGHUP)
             process.close()
             await process.wait_closed()
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """asyncssh raises KeyError if a pipe's end is delivered just after its channel has closed."""
+    is_late_end = "_PipeReader.eof_received" in context["message"]
+    if not (is_late_end and isinstance(context.get("exception"), KeyError)):
+        loop.default_exception_handler(context)
 
 
 def _pipes() -> tuple[dict[str, Any], dict[str, Any]]:
