@@ -37,12 +37,16 @@ class Operations(Protocol):
         """Zero for a mask of zeros."""
 
 
+# `losses`, with its weights and channel axis chosen.
+Objective = Callable[[Mapping[str, Any], Mapping[str, Tensor], Operations], dict[str, Tensor]]
+
+
 def losses(
     models: Mapping[str, Callable[[Tensor], Tensor]],
     batch: Mapping[str, Tensor],
+    operations: Operations,
     weights: LossWeights,
     channel_axis: int,
-    operations: Operations,
 ) -> dict[str, Tensor]:
     """By their reported names. Each model minimises its own `NAME/loss`."""
     target = batch["target"]

@@ -4,21 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anychip.compat import import_chainer
-from anychip.training.adversarial.losses import LossWeights, Tensor, losses
+from anychip.training.adversarial.losses import Objective, Tensor
 
 chainer = import_chainer()
 
 
 class Step:
     def __init__(
-        self,
-        models: Mapping[str, Any],
-        optimizers: Mapping[str, Any],
-        weights: LossWeights,
-        axis: int,
+        self, models: Mapping[str, Any], optimizers: Mapping[str, Any], objective: Objective
     ) -> None:
-        self._models, self._optimizers = models, optimizers
-        self._weights, self._axis = weights, axis
+        self._models, self._optimizers, self._objective = models, optimizers, objective
 
     def update(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
         found = self._losses(batch)
@@ -43,7 +38,7 @@ class Step:
         arrays = {
             k: a.astype(kind, copy=False) if a.dtype.kind == "f" else a for k, a in arrays.items()
         }
-        return losses(self._models, arrays, self._weights, self._axis, self)
+        return self._objective(self._models, arrays, self)
 
     def mean(self, values: Tensor) -> Tensor:
         return chainer.functions.mean(values)

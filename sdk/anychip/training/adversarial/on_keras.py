@@ -6,22 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anychip.frameworks import tensorflow_under
-from anychip.training.adversarial.losses import LossWeights, Tensor, losses
+from anychip.training.adversarial.losses import Objective, Tensor
 
 keras = sys.modules["keras"]
 
 
 class Step:
     def __init__(
-        self,
-        models: Mapping[str, Any],
-        optimizers: Mapping[str, Any],
-        weights: LossWeights,
-        axis: int,
+        self, models: Mapping[str, Any], optimizers: Mapping[str, Any], objective: Objective
     ) -> None:
         self._tf = tf = tensorflow_under(keras)
-        self._models, self._optimizers = models, optimizers
-        self._weights, self._axis = weights, axis
+        self._models, self._optimizers, self._objective = models, optimizers, objective
         self.update = tf.function(self._update, autograph=False, reduce_retracing=True)
         self.evaluate = tf.function(
             lambda batch: self._losses(batch, False), autograph=False, reduce_retracing=True
@@ -50,7 +45,7 @@ class Step:
             k: self._tf.cast(t, "float32") if t.dtype.is_floating else t for k, t in batch.items()
         }
         models = {name: functools.partial(widened, model) for name, model in self._models.items()}
-        return losses(models, tensors, self._weights, self._axis, self)
+        return self._objective(models, tensors, self)
 
     def mean(self, values: Tensor) -> Tensor:
         return self._tf.reduce_mean(values)

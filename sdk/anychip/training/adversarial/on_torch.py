@@ -6,27 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from anychip.training.adversarial.losses import LossWeights, losses
+from anychip.training.adversarial.losses import Objective
 
 
 class Step:
     def __init__(
-        self,
-        models: Mapping[str, Any],
-        optimizers: Mapping[str, Any],
-        weights: LossWeights,
-        axis: int,
+        self, models: Mapping[str, Any], optimizers: Mapping[str, Any], objective: Objective
     ) -> None:
         # Gradients for one model at a time bypass this wrapper's averaging, so `update` does that.
         wrapper = torch.nn.parallel.DistributedDataParallel
         self._models = {n: m.module if isinstance(m, wrapper) else m for n, m in models.items()}
-        self._optimizers, self._weights, self._axis = optimizers, weights, axis
+        self._optimizers, self._objective = optimizers, objective
         for model in self._models.values() if _is_distributed() else ():
             for tensor in model.state_dict().values():
                 distributed.broadcast(tensor, 0)
 
     def update(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
-        found = self._losses(batch, training=True)
+        found = self._losses(batch)
         # Every gradient comes before any update, or the aligner's would pass through new weights.
         gradients: list[tuple[Tensor, Tensor | None]] = []
         for name, model in self._models.items():
@@ -43,21 +39,21 @@ class Step:
         return {name: _summed(value) for name, value in found.items()}
 
     def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
-        with torch.no_grad():
-            return {name: _summed(value) for name, value in self._losses(batch, False).items()}
-
-    def _losses(self, batch: Mapping[str, Any], training: bool) -> dict[str, Tensor]:
-        like = next(self._models["predictor"].parameters())
-        tensors = {key: torch.as_tensor(value, device=like.device) for key, value in batch.items()}
-        tensors = {k: t.to(like.dtype) if t.is_floating_point() else t for k, t in tensors.items()}
         modes = [(part, part.training) for m in self._models.values() for part in m.modules()]
         try:
-            for model in self._models.values() if not training else ():
+            for model in self._models.values():
                 model.eval()
-            return losses(self._models, tensors, self._weights, self._axis, self)
+            with torch.no_grad():
+                return {name: _summed(value) for name, value in self._losses(batch).items()}
         finally:
             for part, mode in modes:
                 part.training = mode
+
+    def _losses(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        like = next(self._models["predictor"].parameters())
+        tensors = {key: torch.as_tensor(value, device=like.device) for key, value in batch.items()}
+        tensors = {k: t.to(like.dtype) if t.is_floating_point() else t for k, t in tensors.items()}
+        return self._objective(self._models, tensors, self)
 
     # A mean divides by the count over all the processes, so their shares add up to the whole.
 

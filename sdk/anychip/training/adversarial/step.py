@@ -1,5 +1,6 @@
 """One adversarial update, for models of any of the three frameworks."""
 
+import functools
 import importlib
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from anychip._checks import brief, integer, known_keys
 from anychip.errors import ArgumentError, InputError
 from anychip.frameworks import framework_of
-from anychip.training.adversarial.losses import MODELS, LossWeights
+from anychip.training.adversarial.losses import MODELS, LossWeights, losses
 
 
 class AdversarialStep:
@@ -48,7 +49,8 @@ class AdversarialStep:
         default = -1 if framework == "keras" else 1
         self._axis = default if channel_axis is None else integer("channel_axis", channel_axis)
         adapter = importlib.import_module(f"{__package__}.on_{framework}")
-        self._step = adapter.Step(models, optimizers, weights, self._axis)
+        objective = functools.partial(losses, weights=weights, channel_axis=self._axis)
+        self._step = adapter.Step(models, optimizers, objective)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, float]:
         """Update every model. The losses that it gives are from before the update."""
@@ -76,5 +78,5 @@ class AdversarialStep:
         return {"input": batch["input"], "target": batch["target"], "mask": mask}
 
 
-def _as_floats(losses: Mapping[str, Any]) -> dict[str, float]:
-    return {name: float(value) for name, value in losses.items()}
+def _as_floats(found: Mapping[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in found.items()}
