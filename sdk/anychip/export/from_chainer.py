@@ -28,11 +28,9 @@ def export(link: Any, example: object) -> Export:
                 link(**dict(zip(names, variables, strict=True))) if is_named else link(*variables)
             )
 
-    def trial(inputs: list[Any]) -> Trial:
-        return inputs, [each.array for each in _parts(call(inputs))]
-
     with explaining(f"{name} does not run on the example", "Check its shape and dtype."):
-        result, trials = call(arrays), [trial(arrays)]
+        result = call(arrays)
+        trials = [_trial(arrays, result)]
     outputs = list(result) if isinstance(result, Mapping) else numbered("output", len(trials[0][1]))
     with (
         explaining(f"onnx_chainer cannot export {name}", "Replace that function."),
@@ -49,11 +47,16 @@ def export(link: Any, example: object) -> Export:
     model.ir_version = _IR_VERSION
     drop_weights_from_inputs(model.graph)
     try:
-        more = trial([np.concatenate([each, each[:1]]) for each in arrays])
+        longer = [np.concatenate([each, each[:1]]) for each in arrays]
+        more = _trial(longer, call(longer))
     except Exception:  # It takes no other batch size.
         return Export(model, trials)
     opened = with_open_batch(model, name)
     return Export(opened, trials if opened is model else [*trials, more])
+
+
+def _trial(inputs: list[Any], result: object) -> Trial:
+    return inputs, [each.array for each in _parts(result)]
 
 
 def _parts(values: object) -> list[Any]:

@@ -94,9 +94,8 @@ def _let_reshapes_follow(graph: onnx.GraphProto, rows: int) -> None:
 
 
 def _takes_any_batch(model: onnx.ModelProto) -> bool:
-    for value in model.graph.input:
-        value.type.tensor_type.shape.dim[0].dim_value = _TRIAL_BATCH
-    for value in model.graph.output:  # Inference fails if it finds another shape.
+    # With the outputs' batch set too, inference fails if it finds another.
+    for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = _TRIAL_BATCH
     try:
         onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
