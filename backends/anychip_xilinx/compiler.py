@@ -24,12 +24,8 @@ from anychip_xilinx.finn_package import BITFILE, HWH
 from anychip_xilinx.host_layers import Stage
 from anychip_xilinx.synthesis_reports import Synthesis
 
-_DECIDING = (
-    "MatMul",
-    "Conv",
-    "IntQuant",
-    "MultiThreshold",
-)  # whether the first layer gets integers
+# The first of these decides whether the first layer gets integers.
+_DECIDING = ("MatMul", "Conv", "IntQuant", "MultiThreshold")
 
 
 def compile_graph(

@@ -99,9 +99,8 @@ class LocalDriver(BoardDriver):
 
     def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
         with contextlib.ExitStack() as held:
-            folder = tempfile.mkdtemp(
-                prefix="anychip-xilinx-"
-            )  # pynq reads files, and again later.
+            # pynq reads files, and again later.
+            folder = tempfile.mkdtemp(prefix="anychip-xilinx-")
             held.callback(shutil.rmtree, folder, ignore_errors=True)
             for name, data in files.items():
                 pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)

@@ -147,9 +147,8 @@ class Accelerator:
             mmio.write(0, words.tobytes())
             if not np.array_equal(np.copy(mmio.array[: len(words)]), words):
                 raise BoardError(f"The weights of {name} read back wrong. Try a slower clock.")
-        self._start(
-            0, 1
-        )  # The weight streamers have fetched old words ahead. A frame uses them up.
+        # The weight streamers have fetched old words ahead. A frame uses them up.
+        self._start(0, 1)
         self._finish(0, 1)
 
     def _fill(self, side: int, inputs: Sequence[NDArray[Any]]) -> None:

@@ -37,9 +37,8 @@ class Layer:
     inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
     shape: tuple[int, ...] = attrs.field(converter=tuple[int, ...])  # of a frame, channels last
     window: Window | None = None
-    weights: NDArray[Any] | None = (
-        None  # taps and input channels, by output channels; or a scale or offset
-    )
+    # Taps and input channels, by output channels; or a scale or offset.
+    weights: NDArray[Any] | None = None
     xnor: bool = False  # The weights are bits, and it counts the input bits that equal them.
     thresholds: NDArray[Any] | None = None  # channels, or one row for all, by steps
     lowest: int = 0  # the output for no threshold reached

@@ -25,9 +25,8 @@ def allocate(device: Any, shape: Any, dtype: Any, cacheable: bool = False) -> "P
     size = int(math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize)
     pool = device.machine.memory
     allocation = pool.allocate(size, bool(cacheable), call("allocate"))
-    mapping: Any = (ctypes.c_uint8 * size).from_buffer(
-        allocation.cached
-    )  # Every view keeps it alive.
+    # Every view keeps it alive.
+    mapping: Any = (ctypes.c_uint8 * size).from_buffer(allocation.cached)
     weakref.finalize(mapping, pool.free, allocation).atexit = False
     buffer = PynqBuffer(shape, dtype, mapping)
     buffer.device, buffer._allocation, buffer._is_whole = device, allocation, True
