@@ -6,8 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from anychip import ArgumentError, ModelError, UnavailableError
-from anychip.hal import Artifact, Backend, DeviceSpec, Graph, Preprocess, Target
-from anychip_ascend import atc, vendor
+from anychip.hal import (
+    Artifact,
+    Backend,
+    DeviceSpec,
+    Framework,
+    Graph,
+    Preprocess,
+    Target,
+    TrainingDevice,
+)
+from anychip_ascend import atc, training, vendor
 from anychip_ascend.chips import soc_name
 from anychip_ascend.driver import AscendDriver
 from anychip_ascend.session import Session
@@ -85,6 +94,11 @@ class AscendBackend(Backend):
         except BaseException:
             self.closed(acl)
             raise
+
+    def training_device(self, framework: Framework, local_rank: int) -> TrainingDevice | None:
+        if self.uses_stand_ins():  # torch_npu goes below pyACL.
+            return None
+        return training.training_device(framework, self.spec.index + local_rank)
 
     def _open(self, acl: Acl) -> AscendDriver:
         soc = self._chip_name(acl)

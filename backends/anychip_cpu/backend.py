@@ -4,7 +4,18 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from anychip import ArgumentError
-from anychip.hal import MODEL_FILE, Artifact, Backend, DeviceSpec, Graph, Preprocess, Target, choice
+from anychip.hal import (
+    MODEL_FILE,
+    Artifact,
+    Backend,
+    DeviceSpec,
+    Framework,
+    Graph,
+    Preprocess,
+    Target,
+    TrainingDevice,
+    choice,
+)
 from anychip_cpu import _native
 from anychip_cpu.driver import CpuDriver
 
@@ -48,3 +59,6 @@ class CpuBackend(Backend):
 
     def open(self) -> CpuDriver:
         return CpuDriver(self._threads, self._simd)
+
+    def training_device(self, framework: Framework, local_rank: int) -> TrainingDevice:
+        return TrainingDevice(threads=self._threads)

@@ -12,12 +12,14 @@ from anychip.hal import (
     Backend,
     DeviceSpec,
     Driver,
+    Framework,
     Graph,
     Preprocess,
     Target,
+    TrainingDevice,
     choice,
 )
-from anychip_cuda import toolkit
+from anychip_cuda import toolkit, training
 from anychip_cuda.options import OnnxOptions
 from anychip_cuda.toolkit import Toolkit
 
@@ -67,3 +69,6 @@ class CudaBackend(Backend):
         from anychip_cuda.driver import CudaDriver
 
         return CudaDriver(Card(tools, self.spec.index), self._decoder == "nvjpeg")
+
+    def training_device(self, framework: Framework, local_rank: int) -> TrainingDevice | None:
+        return training.training_device(framework, self.spec.index + local_rank)

@@ -43,7 +43,7 @@ def require(module: str, extra: str) -> Any:
         ) from error
 
 
-def installed(index: int) -> Toolkit:
+def torch_with_cuda() -> Any:
     torch = require("torch", "cuda")
     if not torch.version.cuda:
         raise UnavailableError(
@@ -57,6 +57,11 @@ def installed(index: int) -> Toolkit:
             f"CUDA does not start: {first_line(error)}. Check `nvidia-smi`, and that a "
             f"container was given the GPU. {SIMULATOR_HINT}"
         ) from error
+    return torch
+
+
+def installed(index: int) -> Toolkit:
+    torch = torch_with_cuda()
     return Toolkit(
         device=torch.device("cuda", index),
         cuda=torch.cuda,

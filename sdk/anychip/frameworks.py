@@ -21,6 +21,12 @@ def framework_of(model: object) -> Framework | None:
     return None
 
 
+def is_quantised(model: Any) -> bool:
+    """Whether it is a torch module with Brevitas's layers."""
+    parts = model.modules() if framework_of(model) == "torch" else ()
+    return any(k.__module__.startswith("brevitas.") for part in parts for k in type(part).__mro__)
+
+
 def tensorflow_under(keras: Any) -> Any:
     if (backend := keras.backend.backend()) != "tensorflow":
         raise ModelError(f"Keras is running on {backend}. Set KERAS_BACKEND=tensorflow.")

@@ -26,7 +26,7 @@ class Labelled:
     @classmethod
     def load(cls, path: Path, spec: TensorSpec, recipe: Preprocess | None) -> "Labelled":
         """From `inputs` and `labels`, or from `test` as in FINN's UNSW-NB15 file."""
-        name, arrays = path_text(path), _read(path)
+        name, arrays = path_text(path), read_arrays(path)
         if arrays.keys() >= {"inputs", "labels"}:
             inputs, labels = arrays["inputs"], arrays["labels"]
         elif "test" in arrays and arrays["test"].shape[1:] == (_UNSW_FEATURES + 1,):
@@ -44,11 +44,11 @@ class Labelled:
         if inputs.dtype.kind not in "biuf":
             raise FileError(f"The inputs in {name} are {inputs.dtype}. Save them as numbers.")
         if recipe and inputs.dtype.kind != "f" and inputs.ndim > 2:
-            return cls(_images(inputs, name), _classes(labels, name), True)
-        return cls(_rows(inputs, spec, name), _classes(labels, name), False)
+            return cls(_images(inputs, name), as_classes(labels, name), True)
+        return cls(_rows(inputs, spec, name), as_classes(labels, name), False)
 
 
-def _read(path: Path) -> dict[str, NDArray[Any]]:
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     with reading(path, limits.ARRAY_BYTES) as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -98,7 +98,7 @@ def _rows(inputs: NDArray[Any], spec: TensorSpec, name: str) -> NDArray[Any]:
     return inputs
 
 
-def _classes(labels: NDArray[Any], name: str) -> NDArray[np.int64]:
+def as_classes(labels: NDArray[Any], name: str) -> NDArray[np.int64]:
     rows = labels.reshape(len(labels), -1)
     try:
         numbers = rows.astype(np.float64)  # also from text

@@ -10,6 +10,10 @@ IMAGE_FILE_BYTES = 2 * GIB
 
 ARRAY_BYTES = 16 * GIB  # of a validation file, unpacked
 
+CHECKPOINT_BYTES = 256 * GIB
+COCO_BYTES = 2 * GIB  # COCO's own training set has 450 MB.
+IMAGE_LABEL_BYTES = 16 * MIB  # of one picture's XML or text file
+
 JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
 YAML_BYTES = 1 * MIB
 FORMULA_CHARACTERS = 10_000

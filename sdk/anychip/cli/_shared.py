@@ -6,8 +6,10 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
+import yaml
 from rich.console import Console
 from rich.table import Table
 
@@ -28,6 +30,20 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 # Control characters, which a terminal would obey, and the bytes of a name that is not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def key_values(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """The values are read as YAML, where they are that."""
+    options = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise click.BadParameter(f"write {pair!r} as key=value")
+        try:
+            options[key] = yaml.safe_load(value)
+        except (yaml.YAMLError, ValueError):
+            options[key] = value
+    return options
 
 
 def printable(text: object) -> str:

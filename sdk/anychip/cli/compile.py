@@ -2,27 +2,25 @@ import os
 from typing import Any
 
 import click
-import yaml
 
 import anychip
 from anychip.bundle import is_bundle
-from anychip.cli._shared import backend_option, console, preprocess_option, printable, showing_steps
+from anychip.cli._shared import (
+    backend_option,
+    console,
+    key_values,
+    preprocess_option,
+    printable,
+    showing_steps,
+)
 
 
 def _options(
     _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
-    options = {}
-    for pair in pairs:
-        key, _, value = (part.strip() for part in pair.partition("="))
-        if not key or not value:
-            raise click.BadParameter(f"write {pair!r} as key=value")
-        if key in ("model", "backend", "preprocess", "example"):
-            raise click.BadParameter(f"{key} is not a compile option; see --help")
-        try:
-            options[key] = yaml.safe_load(value)
-        except (yaml.YAMLError, ValueError):
-            options[key] = value
+    options = key_values(pairs)
+    if taken := options.keys() & {"model", "backend", "preprocess", "example"}:
+        raise click.BadParameter(f"{min(taken)} is not a compile option; see --help")
     return options
 
 

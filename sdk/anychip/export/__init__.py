@@ -8,7 +8,7 @@ import numpy as np
 from anychip._imports import check_triton_can_load
 from anychip.errors import ArgumentError
 from anychip.export.result import Export
-from anychip.frameworks import framework_of
+from anychip.frameworks import framework_of, is_quantised
 from anychip.recipe import Preprocess
 
 
@@ -49,8 +49,7 @@ def exported(model: Any, example: object, recipe: Preprocess | None) -> Export |
 
 def _from_torch(module: Any, example: object) -> Export:
     check_triton_can_load()
-    kinds = (kind for part in module.modules() for kind in type(part).__mro__)
-    if any(kind.__module__.startswith("brevitas.") for kind in kinds):
+    if is_quantised(module):
         from anychip.export import from_brevitas
 
         return from_brevitas.export(module, example)

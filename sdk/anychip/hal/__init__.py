@@ -11,11 +11,13 @@ from anychip.agreement import mostly_differ
 from anychip.bundle import Bundle
 from anychip.colour import Format, Rgb, Yuv, in_channels
 from anychip.encoded import TURNS, Codec, Encoded
+from anychip.frameworks import Framework
 from anychip.geometry import Placement, Size
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.hal.backend import Artifact, Backend, Deployment, Imported
 from anychip.hal.capabilities import Capabilities, Operation, Resampling, Unsupported
 from anychip.hal.driver import DeviceTensor, Driver, Executable, Job, LiveModule, Surface, Tensor
+from anychip.hal.training import Half, TrainingDevice
 from anychip.jpeg_header import JpegHeader, with_jpeg_size
 from anychip.manifest import Manifest, Target
 from anychip.pixels import Pixels
@@ -49,7 +51,9 @@ __all__ = [
     "Executable",
     "Filter",
     "Format",
+    "Framework",
     "Graph",
+    "Half",
     "Imported",
     "Job",
     "JpegHeader",
@@ -69,6 +73,7 @@ __all__ = [
     "Target",
     "Tensor",
     "TensorSpec",
+    "TrainingDevice",
     "Unsupported",
     "Yuv",
     "brief",

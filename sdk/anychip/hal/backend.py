@@ -8,8 +8,10 @@ import attrs
 
 from anychip.bundle import Bundle
 from anychip.errors import ArgumentError
+from anychip.frameworks import Framework
 from anychip.graph import Graph
 from anychip.hal.driver import Driver
+from anychip.hal.training import TrainingDevice
 from anychip.manifest import Target
 from anychip.recipe import Preprocess
 from anychip.signature import Signature
@@ -83,6 +85,13 @@ class Backend(ABC):
     def deploy(self, bundle: Bundle, name: str) -> Deployment:
         """Install a bundle under `name` on the machine that the `host` option names."""
         raise ArgumentError(f"The backend {self.spec.name} cannot deploy. Copy the bundle instead.")
+
+    def training_device(self, framework: Framework, local_rank: int) -> TrainingDevice | None:
+        """Where this machine's process `local_rank` trains, or None if the chip cannot train.
+
+        The framework is imported already. Raise if the chip could train, but not with it or here.
+        """
+        return None
 
     def modelled_seconds(self) -> float | None:
         """A simulator's estimate of the chip's time so far, if it has a model of the chip."""

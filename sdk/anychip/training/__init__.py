@@ -1,10 +1,21 @@
-"""Tools for training. Importing this loads no framework."""
+"""Training, on torch, Keras and Chainer. Importing this loads no framework."""
 
 from typing import TYPE_CHECKING
 
 from anychip.training.adversarial import AdversarialStep, LossWeights
 from anychip.training.callbacks import Callback, Loop, keras_callbacks
+from anychip.training.detection import (
+    DetectionData,
+    LabelledImage,
+    Postprocess,
+    read_coco,
+    read_voc,
+    read_yolo,
+    score_detector,
+)
+from anychip.training.fitting import fit
 from anychip.training.metrics import ClassMetrics, DetectionMetrics, detection_metrics
+from anychip.training.run import DivergenceError, Run
 
 if TYPE_CHECKING:
     from anychip.training.adversarial.updater import AdversarialUpdater as AdversarialUpdater
@@ -22,9 +33,19 @@ __all__ = [
     "AdversarialStep",
     "Callback",
     "ClassMetrics",
+    "DetectionData",
     "DetectionMetrics",
+    "DivergenceError",
+    "LabelledImage",
     "Loop",
     "LossWeights",
+    "Postprocess",
+    "Run",
     "detection_metrics",
+    "fit",
     "keras_callbacks",
+    "read_coco",
+    "read_voc",
+    "read_yolo",
+    "score_detector",
 ]

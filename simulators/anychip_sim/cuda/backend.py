@@ -1,5 +1,6 @@
 """`cuda-sim`: the real CUDA driver and kernel, on CPU tensors and Triton's interpreter."""
 
+from anychip.hal import Framework
 from anychip_cuda import CudaBackend
 from anychip_cuda.toolkit import Toolkit, require
 
@@ -22,3 +23,6 @@ class CudaSimBackend(CudaBackend):
             codecs=lambda: codecs,
             onnxruntime=lambda: providers,
         )
+
+    def training_device(self, framework: Framework, local_rank: int) -> None:
+        return None

@@ -18,6 +18,7 @@ def keras_callbacks(
     score_detections: Callable[[Any], DetectionMetrics] | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
     reported: Collection[str] = (),
+    multi_resolution: bool | Callable[[int, int], object] = False,
     overwrite: bool = False,
     resume: bool = False,
 ) -> list[Any]:
@@ -25,12 +26,20 @@ def keras_callbacks(
 
     `score_detections(model)` is called after each epoch, for `val_map`, `val_mpre` and `val_mrec`.
     `custom` has further classes that the section may name, and `reported` the names that they add
-    to the logs.
+    to the logs. `multi_resolution` applies the config's `random_periodic_resizing`: True resizes
+    each training batch, and a function is told each new width and height instead.
     """
     from anychip.training.callbacks.on_keras import adapted
 
     folder = pathlib.Path(path_text(output_dir))
     names = [reported] if isinstance(reported, str) else reported
     return adapted(
-        section, folder, score_detections, custom or {}, names, overwrite=overwrite, resume=resume
+        section,
+        folder,
+        score_detections,
+        custom or {},
+        names,
+        multi_resolution=multi_resolution,
+        overwrite=overwrite,
+        resume=resume,
     )

@@ -1,7 +1,7 @@
 """Fields for callbacks' arguments, which take values as a config spells them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any
 
@@ -46,6 +46,10 @@ def numbers() -> Any:
 
 def count(default: Any = attrs.NOTHING, *, low: int = 0) -> Any:
     return _field(lambda name, value: _checks.integer(name, as_number(name, value), low), default)
+
+
+def one_of(names: Collection[str], default: Any = attrs.NOTHING) -> Any:
+    return _field(lambda name, value: _checks.choice(name, value, names), default)
 
 
 def flag() -> Any:

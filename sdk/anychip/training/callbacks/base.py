@@ -35,3 +35,13 @@ class Callback:
 
     def on_train_end(self, loop: Loop) -> None:
         pass
+
+    def get_state(self) -> Any:
+        """For the checkpoint: numbers, text and NumPy arrays, in any lists and dicts.
+
+        Attributes that are single numbers, flags or text are saved without this.
+        """
+        return None
+
+    def set_state(self, state: Any) -> None:
+        """Called after `on_train_begin`, when a run resumes."""

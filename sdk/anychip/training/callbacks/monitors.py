@@ -2,12 +2,13 @@
 
 import logging
 import math
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
-from anychip._checks import choice
+from anychip._checks import choice, choices_for
 from anychip.errors import ArgumentError
 from anychip.training.callbacks.arguments import count, flag, number, verbosity
 from anychip.training.callbacks.base import Callback, Logs, Loop
@@ -17,6 +18,12 @@ _WORDS_OF_MODE = {
     "max": "map mpre mrec acc accuracy auc precision recall f1 iou r2 psnr ssim similarity",
 }
 _log = logging.getLogger(__name__)
+
+
+def check_reported(watched: Iterable[str], known: Collection[str]) -> None:
+    for name in watched:
+        if name.lower() not in map(str.lower, known):
+            raise ArgumentError(f"Nothing reports {name!r}. {choices_for(name, known)}")
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -50,6 +57,14 @@ class Monitor(Callback):
                 "%s waits for %s, but epoch %d gave only %s. Is there validation data?",
                 *(type(self).__name__, self.monitor, epoch + 1, ", ".join(logs)),
             )
+
+    def get_state(self) -> dict[str, Any]:
+        learnt = (field.name for field in attrs.fields(type(self)) if not field.init)
+        return {name: getattr(self, name) for name in learnt}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def _value_in(self, logs: Logs) -> float | None:
         value = next((logs[name] for name in logs if name.lower() == self.monitor.lower()), None)

@@ -1,30 +1,37 @@
 """The callbacks in Keras's own `model.fit`."""
 
-from collections.abc import Callable, Collection
+import logging
+import os
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from anychip._checks import choices_for
 from anychip.errors import ArgumentError
 from anychip.training.callbacks.base import Callback, Logs
-from anychip.training.callbacks.monitors import Monitor
+from anychip.training.callbacks.monitors import Monitor, check_reported
 from anychip.training.callbacks.records import (
     DETECTION_NAMES,
+    TABLE,
     CSVLogger,
     Measures,
     ModelCheckpoint,
     claim,
+    rows_of,
 )
+from anychip.training.callbacks.resizing_on_keras import MultiResolution
 from anychip.training.callbacks.section import Factories, from_section
+from anychip.training.config.images import RESIZING, Resolutions
+from anychip.training.config.keys import Keys
 from anychip.training.metrics import DetectionMetrics
 
-_NATIVE = {
+NATIVE = {
     name: kind
     for name, kind in vars(keras.callbacks).items()
     if isinstance(kind, type) and keras.callbacks.Callback in kind.__mro__[1:]
 }
+_log = logging.getLogger(__name__)
 
 
 def adapted(
@@ -34,10 +41,12 @@ def adapted(
     custom: Factories,
     reported: Collection[str],
     *,
+    multi_resolution: bool | Callable[[int, int], object],
     overwrite: bool,
     resume: bool,
 ) -> list[Any]:
-    made = [Measures(score_detections), *from_section(section, folder, _NATIVE, custom)]
+    resizing = _resizing(section, multi_resolution)
+    made = [Measures(score_detections), *resizing, *from_section(section, folder, NATIVE, custom)]
     added = {"learning_rate", *reported, *(DETECTION_NAMES if score_detections else ())}
     watched = {each.monitor for each in made if isinstance(each, Monitor)}
     if unscored := {name.lower() for name in watched} & DETECTION_NAMES.keys() - added:
@@ -45,15 +54,27 @@ def adapted(
             f"Nothing reports {min(unscored)}. Pass score_detections, or name it in `reported` if "
             "your model or a callback of yours reports it."
         )
-    rows = claim(folder, overwrite=overwrite, resume=resume)
+    claim(folder, overwrite=overwrite, resume=resume)
+    rows = rows_of(folder / TABLE)
     for each in made:
         if isinstance(each, ModelCheckpoint | CSVLogger):
             each.resume(rows)
-    ours = [_Adapter(each) if isinstance(each, Callback) else each for each in made]
+    ours = [Adapter(each) if isinstance(each, Callback) else each for each in made]
     return [_MonitorCheck(watched, added), *ours]
 
 
-class _Loop:
+def _resizing(section: object, how: bool | Callable[[int, int], object]) -> list[Any]:
+    keys = Keys(section if isinstance(section, str | os.PathLike | Mapping) else {})
+    if not how:
+        if keys.peek(RESIZING):
+            _log.warning("random_periodic_resizing is applied only with multi_resolution=True.")
+        return []
+    if not (resolutions := Resolutions.of(keys)):
+        raise ArgumentError(f"multi_resolution needs the whole config, with {RESIZING}.")
+    return [MultiResolution(resolutions, how if callable(how) else None)]
+
+
+class KerasLoop:
     weights_suffix = ".weights.h5"
 
     def __init__(self, model: Any) -> None:
@@ -86,22 +107,22 @@ class _Loop:
         self.model.stop_training = True
 
 
-class _Adapter(keras.callbacks.Callback):  # type: ignore[misc]
+class Adapter(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, callback: Callback) -> None:
         super().__init__()
         self._callback = callback
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._callback.on_train_begin(_Loop(self.model))
+        self._callback.on_train_begin(KerasLoop(self.model))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._callback.on_epoch_begin(_Loop(self.model), epoch)
+        self._callback.on_epoch_begin(KerasLoop(self.model), epoch)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._callback.on_epoch_end(_Loop(self.model), epoch, logs)
+        self._callback.on_epoch_end(KerasLoop(self.model), epoch, logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        self._callback.on_train_end(_Loop(self.model))
+        self._callback.on_train_end(KerasLoop(self.model))
 
 
 class _MonitorCheck(keras.callbacks.Callback):  # type: ignore[misc]
@@ -112,8 +133,7 @@ class _MonitorCheck(keras.callbacks.Callback):  # type: ignore[misc]
         self._unchecked, self._added = watched, added
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        for name in sorted(self._unchecked):
+        if self._unchecked:
             known = {*logs, *(f"val_{each}" for each in logs), *self._added}
-            if name.lower() not in map(str.lower, known):
-                raise ArgumentError(f"Nothing reports {name!r}. {choices_for(name, known)}")
+            check_reported(sorted(self._unchecked), known)
         self._unchecked = set()

@@ -13,18 +13,22 @@ from typing import Any
 import attrs
 
 from anychip._files import replacing
-from anychip.errors import ArgumentError, FileError, UnavailableError
+from anychip.errors import ArgumentError, FileError
 from anychip.training.callbacks.base import Callback, Logs, Loop
+from anychip.training.callbacks.events import EventFile
 from anychip.training.callbacks.monitors import Monitor
 from anychip.training.metrics import DetectionMetrics
 
 WEIGHTS_FOLDER, LOG_FOLDER = "saved_models", "logs"
 TABLE = f"{LOG_FOLDER}/metrics/train_metrics.csv"
 DETECTION_NAMES = {"val_map": "map", "val_mpre": "precision", "val_mrec": "recall"}
+CHECKPOINT, PLOT, BUNDLE = f"{WEIGHTS_FOLDER}/checkpoint.npz", "curves.png", "model.anychip"
+_RUNS = ("train", "validation")
 _WRITTEN = (
+    CHECKPOINT,
     TABLE,
     *(f"{WEIGHTS_FOLDER}/{which}_weights.*" for which in ("best", "last")),
-    *(f"{LOG_FOLDER}/{run}/events.out.tfevents.*" for run in ("train", "validation")),
+    *(f"{LOG_FOLDER}/{run}/events.out.tfevents.*" for run in _RUNS),
 )
 _log = logging.getLogger(__name__)
 
@@ -37,7 +41,7 @@ class Measures(Callback):
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
         logs["learning_rate"] = loop.learning_rate
-        if _has_diverged(logs):
+        if has_diverged(logs):
             _log.error("The loss of epoch %d is not finite, so training stops.", epoch + 1)
             loop.stop()
         elif self.score_detections:
@@ -51,14 +55,20 @@ class ModelCheckpoint(Monitor):
 
     folder: Path
 
+    def best_of(self, rows: list[Logs]) -> int | None:
+        best, place = None, None
+        for index, row in enumerate(rows):
+            value = None if has_diverged(row) else self._value_in(row)
+            if value is not None and self._beats(value, best):
+                best, place = value, index
+        return place
+
     def resume(self, rows: list[Logs]) -> None:
-        for row in rows:
-            value = None if _has_diverged(row) else self._value_in(row)
-            if value is not None and self._beats(value, self._best):
-                self._best = value
+        if (place := self.best_of(rows)) is not None:
+            self._best = self._value_in(rows[place])
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
-        if not _has_diverged(logs):
+        if not has_diverged(logs):
             super().on_epoch_end(loop, epoch, logs)
             self._save(loop, "last_weights")
 
@@ -79,30 +89,23 @@ class ModelCheckpoint(Monitor):
 
 @attrs.define(eq=False)
 class TensorBoard(Callback):
+    """In Keras's layout, which puts both curves of a metric on one chart."""
+
     folder: Path
-    _open: Callable[[str], Any] = attrs.field(init=False)
-    _writers: dict[str, Any] = attrs.field(factory=dict, init=False)
+    _files: dict[str, EventFile] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        try:
-            from tensorboard.summary import Writer
-        except ImportError as error:
-            raise UnavailableError("Training needs TensorBoard: pip install tensorboard") from error
-        self._open = Writer
+        self._files = {run: EventFile(self.folder / LOG_FOLDER / run) for run in _RUNS}
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
-        # Keras's layout, which puts both curves of a metric on one chart.
-        for name, value in _scalars(logs).items():
-            run = "validation" if name.startswith("val_") else "train"
-            if run not in self._writers:
-                self._writers[run] = self._open(str(self.folder / LOG_FOLDER / run))
-            self._writers[run].add_scalar(f"epoch_{name.removeprefix('val_')}", value, epoch)
-        for writer in self._writers.values():
-            writer.flush()
-
-    def on_train_end(self, loop: Loop) -> None:
-        while self._writers:
-            self._writers.popitem()[1].close()
+        for run, file in self._files.items():
+            own = {
+                f"epoch_{name.removeprefix('val_')}": value
+                for name, value in scalars(logs).items()
+                if run == _RUNS[name.startswith("val_")]
+            }
+            if own:
+                file.append(epoch, own)
 
 
 @attrs.define(eq=False)
@@ -116,7 +119,7 @@ class CSVLogger(Callback):
         self._rows = list(rows)
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
-        self._rows.append(_scalars(logs) | {"epoch": epoch})
+        self._rows.append(scalars(logs) | {"epoch": epoch})
         text = io.StringIO()
         table = csv.DictWriter(text, ["epoch", *sorted(set().union(*self._rows) - {"epoch"})])
         table.writeheader()
@@ -125,42 +128,47 @@ class CSVLogger(Callback):
             file.write(text.getvalue().encode())
 
 
-def claim(folder: Path, *, overwrite: bool = False, resume: bool = False) -> list[Logs]:
-    """Make the run's folders, and give the rows of the run that it resumes."""
+def claim(folder: Path, *also: str, overwrite: bool = False, resume: bool = False) -> None:
+    """Make the run's folders, unless they hold a run that is to be neither resumed nor deleted."""
     if overwrite and resume:
         raise ArgumentError("overwrite and resume contradict each other. Pass one.")
-    old = [path for pattern in _WRITTEN for path in folder.glob(pattern)]
+    old = files_of_run(folder, *also)
     if old and not (overwrite or resume):
         raise FileError(
-            f"{folder} holds an earlier run. Name another, or pass resume=True or overwrite=True."
+            f"{folder} holds an earlier run. Name another, or ask to resume or to overwrite it."
         )
     try:
         for needed in (folder / WEIGHTS_FOLDER, (folder / TABLE).parent):
             needed.mkdir(parents=True, exist_ok=True)
         for path in old if overwrite else ():
             path.unlink()
-        return _rows_of(folder / TABLE) if (folder / TABLE).exists() else []
     except OSError as error:
         raise FileError(f"Cannot use {error.filename}: {error.strerror}.") from error
 
 
-def _rows_of(table: Path) -> list[Logs]:
+def files_of_run(folder: Path, *also: str) -> list[Path]:
+    return [path for pattern in (*_WRITTEN, *also) for path in folder.glob(pattern)]
+
+
+def rows_of(table: Path) -> list[Logs]:
+    if not table.exists():
+        return []
     try:
         rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
         return [
             {name: float(cell) for name, cell in row.items() if cell} | {"epoch": int(row["epoch"])}
             for row in rows
         ]
-    except (KeyError, TypeError, ValueError, csv.Error) as error:
+    except (KeyError, OSError, TypeError, ValueError, csv.Error) as error:
         raise FileError(f"{table} is no longer as training wrote it, so cannot resume.") from error
 
 
-def _has_diverged(logs: Logs) -> bool:
+def has_diverged(logs: Logs) -> bool:
     """An epoch's last update can ruin the weights without showing in its own loss."""
     return not math.isfinite(logs.get("loss", 0) + logs.get("val_loss", 0))
 
 
-def _scalars(logs: dict[str, Any]) -> Logs:
+def scalars(logs: dict[str, Any]) -> Logs:
     """A metric may have a value for each class."""
     return {
         name: float(value)

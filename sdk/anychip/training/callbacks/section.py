@@ -20,7 +20,9 @@ _OURS = {each.__name__: each for each in (*SCHEDULES, ReduceLROnPlateau, EarlySt
 _FIXED = ("TensorBoard", "CSVLogger")
 
 
-def from_section(section: object, folder: Path, native: Factories, custom: Factories) -> list[Any]:
+def from_section(
+    section: object, folder: Path, native: Factories, custom: Factories, best_by: str = "val_loss"
+) -> list[Any]:
     """The section's callbacks in its order, then the built-in ones. `native` are a framework's."""
     if taken := custom.keys() & {*_FIXED, "ModelCheckpoint"}:
         raise ArgumentError(f"{min(taken)} is built in. Give the custom callback another name.")
@@ -36,7 +38,7 @@ def from_section(section: object, folder: Path, native: Factories, custom: Facto
     if len(schedulers) > 1:
         raise ArgumentError(f"{' and '.join(schedulers)} each set the learning rate. Keep one.")
 
-    def saving(monitor: str = "val_loss", mode: str = "auto") -> ModelCheckpoint:
+    def saving(monitor: str = best_by, mode: str = "auto") -> ModelCheckpoint:
         return ModelCheckpoint(folder=folder, monitor=monitor, mode=mode)
 
     # Unless it is told otherwise, "best" means what it means to early stopping.

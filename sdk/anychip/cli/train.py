@@ -1,0 +1,100 @@
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import anychip
+from anychip.cli._shared import backend_option, key_values, printable, showing_steps
+
+if TYPE_CHECKING:
+    from anychip.training import Run
+    from anychip.training.project import Project
+
+_log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option("--output-dir", "-o", metavar="FOLDER", help="[default: output_dir, or runs/CONFIG]")
+@click.option("--dataset", metavar="PATH", help="In place of dataset.path.")
+@click.option(
+    "--set",
+    "-s",
+    "changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda _ctx, _param, pairs: key_values(pairs),
+    help="Change a key, such as training.epochs=3. Repeat it for more.",
+)
+@backend_option
+@click.option("--resume", is_flag=True, help="Go on from the folder's checkpoint, if it has one.")
+@click.option("--overwrite", is_flag=True, help="Delete the folder's earlier run.")
+@click.option("--no-compile", is_flag=True, help="Make no bundle.")
+def command(
+    config: Path,
+    output_dir: str | None,
+    dataset: str | None,
+    changes: dict[str, Any],
+    backend: str | None,
+    resume: bool,
+    overwrite: bool,
+    no_compile: bool,
+) -> None:
+    """Train the model that a YAML file describes, then test and compile its best weights.
+
+    The file names Python functions, which this runs.
+    """
+    from anychip.training.config.keys import Keys
+    from anychip.training.display import line
+    from anychip.training.project import Project
+
+    keys = Keys(config, changes | ({"dataset.path": os.path.abspath(dataset)} if dataset else {}))
+    own = keys.take("output_dir", "general.output_dir")
+    folder = output_dir or (config.parent / str(own) if own else Path("runs", config.stem))
+    project = Project(keys, config.parent)
+    run = anychip.training.fit(
+        project.model(),
+        project.splits.train,
+        project.splits.val,
+        config=keys,  # type: ignore[arg-type]
+        loss=project.loss,
+        output_dir=folder,
+        detect=project.detect,
+        backend=backend,
+        resume=resume,
+        overwrite=overwrite,
+        metrics=project.metrics,
+        custom=project.custom,
+        reported=project.reported,
+    )
+    if not run.is_first_process:
+        return
+    if run.best_epoch is not None:
+        best = {name: values[run.best_epoch] for name, values in run.history.items()}
+        click.echo(printable(f"Best: epoch {run.best_epoch + 1}  {line(best)}"))
+    if project.splits.test is not None:
+        click.echo(printable(f"Test: {line(run.evaluate(project.splits.test))}"))
+    if not no_compile:
+        _ship(run, project, backend)
+
+
+def _ship(run: "Run", project: "Project", backend: str | None) -> None:
+    from anychip.training import DetectionData, score_detector
+    from anychip.training.callbacks.records import BUNDLE
+
+    with showing_steps():
+        bundle = run.compile(**project.compile_options)
+    bundle.save(run.output_dir / BUNDLE)
+    click.echo(printable(f"Wrote {run.output_dir / BUNDLE} for {bundle.target}"))
+    if not (project.detect and isinstance(test := project.splits.test, DetectionData)):
+        return
+    try:
+        with anychip.open(backend) as device:
+            scores = score_detector(device.load(bundle), test, project.detect, run.postprocess)
+    except anychip.UnavailableError as error:
+        _log.warning("The bundle is not tested. %s", error)
+        return
+    figures = f"map {scores.map:.4g}  mpre {scores.precision:.4g}  mrec {scores.recall:.4g}"
+    click.echo(printable(f"Test of the bundle on {device.spec.name}: {figures}"))

@@ -1,0 +1,65 @@
+"""Multi-resolution training inside the user's own `model.fit`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from anychip.errors import ArgumentError
+from anychip.geometry import Size
+from anychip.training.callbacks.base import Logs
+from anychip.training.config.images import Resolutions
+
+
+class MultiResolution(keras.callbacks.Callback):  # type: ignore[misc]
+    """It resizes inside the training step, since the data may be read several batches ahead."""
+
+    def __init__(self, resolutions: Resolutions, tell: Callable[[int, int], object] | None) -> None:
+        super().__init__()
+        self._resolutions, self._tell = resolutions, tell
+        self._size: Size | None = None
+        self._first_step = 0
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._size, self._plain = None, self.model.train_function
+        self._functions: dict[Size, Any] = {}
+        inputs = getattr(self.model, "inputs", None) or ()
+        if not self._tell and any(len(e.shape) == 4 and None not in e.shape[1:] for e in inputs):
+            raise ArgumentError(
+                f"{self.model.name} takes one size of image. Give its Input None for both sides."
+            )
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._first_step = int(self.model.optimizer.iterations)
+
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        size = self._resolutions.at(self._first_step + batch)
+        if size == self._size:
+            return
+        self._size = size
+        if self._tell:
+            self._tell(*size)
+            return
+        if size not in self._functions:
+            self._functions[size] = self._function_for(size)
+        self.model.train_function = self._functions[size]
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self.model.train_function = self._plain
+
+    def _function_for(self, size: Size) -> Any:
+        model, step = self.model, self.model.train_step
+
+        def resized(x: Any) -> Any:
+            return keras.ops.image.resize(x, size[::-1]) if len(x.shape) == 4 else x
+
+        def train_step(data: Any) -> Any:
+            inputs, *rest = data if isinstance(data, tuple) else (data,)
+            return step((keras.tree.map_structure(resized, inputs), *rest))
+
+        model.train_step = train_step
+        try:
+            model.make_train_function(force=True)
+        finally:
+            model.train_step = step
+        return model.train_function

@@ -1,0 +1,102 @@
+"""A run's whole state in one file: a zip of state.json and its arrays, with no pickle."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import limits
+from anychip._files import reading, replacing
+from anychip.errors import ArgumentError, FileError
+
+FORMAT_VERSION = 1
+_STATE = "state.json"
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Checkpoint:
+    framework: str
+    seed: int  # With the epoch's number, it sets every generator that is not in `model`.
+    history: list[dict[str, float]]  # a row for each epoch that is done
+    has_stopped: bool
+    settings: dict[str, Any]  # to tell what a later config has changed
+    model: Any
+    optimizer: Any
+    learning_rate: float
+    callbacks: dict[str, Any]
+
+    def save(self, path: Path) -> None:
+        arrays: list[NDArray[Any]] = []
+        state = {name: _encoded(v, arrays) for name, v in attrs.asdict(self, recurse=False).items()}
+        with replacing(path) as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_STATE, json.dumps({"format_version": FORMAT_VERSION, **state}))
+                for index, array in enumerate(arrays):
+                    with archive.open(f"{index}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave an empty file under its name
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with reading(path, limits.CHECKPOINT_BYTES) as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    if sum(e.file_size for e in archive.infolist()) > limits.CHECKPOINT_BYTES:
+                        raise ValueError(f"it unpacks to over {limits.CHECKPOINT_BYTES:,} bytes")
+                    state = json.loads(archive.read(_STATE))
+                    if (version := state.pop("format_version")) != FORMAT_VERSION:
+                        raise FileError(
+                            f"{path} has format {version}, and this anychip reads "
+                            f"{FORMAT_VERSION}. Upgrade anychip."
+                        )
+                    return cls(**{name: _decoded(v, archive) for name, v in state.items()})
+            except _DAMAGE as error:
+                raise FileError(
+                    f"{path} is damaged ({error}). Copy it again, or start a new run from the "
+                    "last weights beside it."
+                ) from error
+
+
+_DAMAGE = (
+    *(AttributeError, EOFError, KeyError, MemoryError, RuntimeError, TypeError, ValueError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+def _encoded(value: Any, arrays: list[NDArray[Any]]) -> Any:
+    """A JSON object always has one key, which names the kind of value."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        arrays.append(value)
+        return {"array": len(arrays) - 1}
+    if isinstance(value, Mapping):
+        return {"dict": [_encoded(list(item), arrays) for item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_encoded(each, arrays) for each in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, int | float | str | None):
+        raise ArgumentError(
+            f"A checkpoint cannot hold a {type(value).__name__}. Make the state of callbacks and "
+            "modules from numbers, text and arrays, in lists and dicts."
+        )
+    return plain
+
+
+def _decoded(value: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, list):
+        return [_decoded(each, archive) for each in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "array":
+        with archive.open(f"{content}.npy") as entry:
+            return np.lib.format.read_array(entry, allow_pickle=False)
+    return {"dict": dict, "tuple": tuple}[kind](_decoded(content, archive))

@@ -1,0 +1,123 @@
+"""What a config says of pictures: the recipe, the sizes to cycle through, and flips."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip._checks import brief, choice
+from anychip.errors import ArgumentError
+from anychip.geometry import Size, checked_size
+from anychip.recipe import FILTERS, Preprocess
+from anychip.training.callbacks.arguments import as_number, count, number, one_of
+from anychip.training.config.keys import Keys, whole_numbers
+
+INPUT_SHAPE = ("model.input_shape", "training.model.input_shape", "input_shape")
+RESIZING = "data_augmentation.random_periodic_resizing"
+# ST's "fit" is not a letterbox.
+_FITS = {"fit": "stretch", "crop": "crop", "padding": "letterbox"}
+_CHANNELS = {"rgb": "rgb", "bgr": "bgr", "grayscale": "gray", "greyscale": "gray", "gray": "gray"}
+_FLIPS = {
+    "horizontal": [(True, False)],
+    "vertical": [(False, True)],
+    "horizontal_and_vertical": [(True, False), (False, True), (True, True)],
+}
+
+
+def input_shape(keys: Keys) -> tuple[int, ...] | None:
+    given = keys.take(*INPUT_SHAPE)
+    return None if given is None else tuple(whole_numbers("input_shape", given))
+
+
+def recipe_of(
+    keys: Keys, layout: Literal["nchw", "nhwc"], models_shape: tuple[int, ...] | None
+) -> Preprocess | None:
+    """From ST's `preprocessing` keys or a recipe's own. None if nothing gives a size."""
+    own = {name: keys.take(f"preprocessing.{name}") for name in attrs.fields_dict(Preprocess)}
+    own = {name: value for name, value in own.items() if value is not None}
+    shape = input_shape(keys) or models_shape
+    if not shape and not own.keys() & {"width", "height"}:
+        return None
+    made = {**_sides(shape), "layout": layout, **_resizing(keys), **_scaling(keys)}
+    if (colours := keys.take("preprocessing.color_mode")) is not None:
+        made["channels"] = _CHANNELS[choice("color_mode", colours, _CHANNELS)]
+    return Preprocess(**made | own)
+
+
+def _sides(shape: tuple[int, ...] | None) -> dict[str, Any]:
+    """Height, width and channels as in ST's Keras configs, or channels first as in torch."""
+    if not shape:
+        return {}
+    if len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3):
+        shape = (*shape[1:], shape[0])
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        raise ArgumentError(f"input_shape must be (height, width, 1 or 3), not {shape}.")
+    return {"height": shape[0], "width": shape[1], "channels": "gray" if 1 in shape[2:] else "rgb"}
+
+
+def _resizing(keys: Keys) -> dict[str, Any]:
+    aspect = keys.take("preprocessing.resizing.aspect_ratio", default="fit")
+    kernel = keys.take("preprocessing.resizing.interpolation", default="bilinear")
+    fit = _FITS[choice("aspect_ratio", aspect, _FITS)]
+    black = {"fill": 0} if fit == "letterbox" else {}
+    return {"fit": fit, "filter": choice("interpolation", kernel, FILTERS), **black}
+
+
+def _scaling(keys: Keys) -> dict[str, Any]:
+    """ST's is (level * scale + offset - mean) / std."""
+    scale = keys.take("preprocessing.rescaling.scale")
+    offset = as_number("offset", keys.take("preprocessing.rescaling.offset", default=0))
+    mean = keys.take("preprocessing.normalization.mean", default=0)
+    std = keys.take("preprocessing.normalization.std", default=1)
+    means = np.subtract(Preprocess(1, 1, mean=mean).mean, offset)
+    return {"mean": means, "std": std} | ({} if scale is None else {"scale": scale})
+
+
+@attrs.frozen(kw_only=True)
+class Resolutions:
+    """Each size lasts `period` steps, counted from the start of the run."""
+
+    period: int = count(low=1)
+    sizes: tuple[Size, ...]
+
+    @classmethod
+    def of(cls, keys: Keys) -> Self | None:
+        if keys.peek(RESIZING) is None:
+            return None
+        period, given = keys.take(f"{RESIZING}.period"), keys.take(f"{RESIZING}.image_sizes")
+        if period is None or not given:
+            raise ArgumentError("random_periodic_resizing needs both period and image_sizes.")
+        sides = whole_numbers("image_sizes", given)
+        if isinstance(given, list | tuple) and all(isinstance(each, int) for each in given):
+            sides = [side for side in sides for _ in "wh"]  # squares
+        if len(sides) % 2 or not sides:
+            raise ArgumentError(f"image_sizes must be (width, height) pairs, not {brief(given)}.")
+        return cls(period=period, sizes=tuple(map(checked_size, sides[::2], sides[1::2])))
+
+    def at(self, step: int) -> Size:
+        return self.sizes[step // self.period % len(self.sizes)]
+
+
+@attrs.frozen(kw_only=True)
+class Flips:
+    mode: str = one_of(_FLIPS)
+    change_rate: float = number(0.5)
+
+    @classmethod
+    def of(cls, keys: Keys) -> Self | None:
+        section = "data_augmentation.random_flip"
+        if not (given := keys.peek(section)):
+            return None
+        if not isinstance(given, Mapping):
+            return cls(mode=keys.take(section))
+        return cls(
+            mode=keys.take(f"{section}.mode", default="horizontal"),
+            change_rate=keys.take(f"{section}.change_rate", default=0.5),
+        )
+
+    def drawn(self, examples: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+        """For each example, whether to flip x and whether to flip y."""
+        chosen = rng.choice(_FLIPS[self.mode], examples)
+        return np.asarray(chosen & (rng.random((examples, 1)) < self.change_rate))

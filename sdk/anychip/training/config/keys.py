@@ -1,0 +1,99 @@
+"""A config's keys by their dotted paths, with a record of those that were read."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from anychip._checks import brief, integer
+from anychip._documents import read_document
+from anychip.errors import ArgumentError
+
+KeyPath = tuple[str, ...]
+
+
+class Keys:
+    """Letter case does not matter, a hyphen is an underscore, and an empty value is no value."""
+
+    def __init__(self, config: object, changes: Mapping[str, Any] | None = None) -> None:
+        document = read_document(config) if isinstance(config, str | os.PathLike) else config
+        if not isinstance(document, Mapping):
+            raise ArgumentError(
+                f"A config maps keys such as `training` to values, unlike {brief(document)}."
+            )
+        for path, value in (changes or {}).items():
+            document = _changed(document, path.split("."), value)
+        self._document = document
+        self._asked: set[KeyPath] = set()
+
+    def peek(self, path: str) -> Any:
+        """The value, which does not thereby count as read."""
+        value: Any = self._document
+        for name in _parts(path):
+            items = value.items() if isinstance(value, Mapping) else ()
+            found = [each for key, each in items if spelling(key) == name]
+            if len(found) > 1:
+                raise ArgumentError(f"The config gives {path} twice. Keep one.")
+            value = found[0] if found else None
+        return value
+
+    def take(self, *paths: str, default: Any = None) -> Any:
+        """The value at the first of `paths` that has one."""
+        for path in paths:
+            self._asked.add(_parts(path))
+            if (value := self.peek(path)) is not None:
+                return value
+        return default
+
+    def unread(self, path: str) -> list[str]:
+        """The keys of a section that nothing has taken yet."""
+        section = self.peek(path)
+        names = map(str, section) if isinstance(section, Mapping) else ()
+        return [name for name in names if _parts(f"{path}.{name}") not in self._asked]
+
+    def ignored(self) -> list[str]:
+        return [path + self._guess(path) for path in self._unread(self._document, ())]
+
+    def _guess(self, path: str) -> str:
+        *section, name = _parts(path)
+        beside = {p[len(section)] for p in self._asked if list(p[:-1][: len(section)]) == section}
+        nearest = difflib.get_close_matches(name, beside - {name}, n=1, cutoff=0.8)
+        return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+    def _unread(self, section: Mapping[Any, Any], above: KeyPath) -> Iterator[str]:
+        for key, value in section.items():
+            path = (*above, str(key))
+            spelt = tuple(map(spelling, path))
+            if spelt in self._asked or value is None:
+                continue
+            if isinstance(value, Mapping) and any(p[: len(path)] == spelt for p in self._asked):
+                yield from self._unread(value, path)
+            else:
+                yield ".".join(path)
+
+
+def spelling(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def whole_numbers(name: str, value: object) -> list[int]:
+    """All those in `value`. YAML reads (8, 8, 3) as text, and [(8, 8), (9, 9)] as four pieces."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    flat = [each for part in parts for each in (part if isinstance(part, list | tuple) else [part])]
+    if any(isinstance(each, list | tuple | Mapping) for each in flat):
+        raise ArgumentError(f"{name} must be whole numbers, not {brief(value)}.")
+    words = re.findall(r"[^\s,;()\[\]xX*\u00d7]+", " ".join(map(str, flat)))
+    return [integer(name, int(word) if word.isdecimal() else word, 1) for word in words]
+
+
+def _parts(path: str) -> KeyPath:
+    return tuple(map(spelling, path.split(".")))
+
+
+def _changed(section: object, names: list[str], value: Any) -> Any:
+    if not names:
+        return value
+    old = section if isinstance(section, Mapping) else {}
+    key = next((key for key in old if spelling(key) == spelling(names[0])), names[0])
+    return {**old, key: _changed(old.get(key), names[1:], value)}

@@ -1,0 +1,125 @@
+"""COCO: one JSON file for a split."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from anychip import _files, limits
+from anychip._checks import brief
+from anychip._files import reading
+from anychip.errors import FileError
+from anychip.training.detection.dataset import DetectionData, LabelledImage, gathered
+from anychip.training.detection.files import (
+    IMAGE_SUFFIXES,
+    Index,
+    NoSuchSplit,
+    child,
+    existing,
+    files_under,
+    names_of_split,
+)
+
+
+def read_coco(
+    path: _files.Path,
+    split: str | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    images: _files.Path | None = None,
+) -> DetectionData:
+    """`path` is the JSON file, or a folder that has it. `split` picks one of several by its name.
+
+    The pictures are looked for around it, or in `images`. Classes are numbered from 0 in the order
+    of their ids, unless `classes` gives another.
+    """
+    file = _located(existing(path), split)
+    with reading(file, limits.COCO_BYTES) as opened:
+        try:
+            document = json.load(opened)
+        except (ValueError, RecursionError) as error:
+            raise FileError(f"{file} is not valid JSON ({error}). Mend it there.") from error
+    folder = _pictures_folder(file) if images is None else existing(images)
+    try:
+        return gathered(*_parsed(document, file, folder), classes, file)
+    except (KeyError, TypeError, AttributeError) as error:
+        problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise FileError(
+            f"{file} is not a COCO file of images, annotations and categories: {problem}."
+        ) from error
+
+
+def _located(path: Path, split: str | None) -> Path:
+    if path.is_file():
+        return path
+    files = files_under(child(path, "annotations") or path, {".json"})
+    # COCO's own folder also has captions and keypoints.
+    files = [file for file in files if "instances" in file.name.lower()] or files
+    if split is not None:
+        names = set(names_of_split(split))
+        files = [file for file in files if names & _words(file.relative_to(path))]
+        if not files:
+            raise NoSuchSplit(path, split)
+    if len(files) != 1:
+        found = ", ".join(str(file.relative_to(path)) for file in files[:5]) or "none"
+        raise FileError(f"{path} must have one JSON file, and has {found}. Name the file.")
+    return files[0]
+
+
+def _words(path: Path) -> set[str]:
+    """Those of instances_val2017.json include both val and val2017."""
+    name = str(path).lower()
+    return {*re.findall("[a-z]+", name), *re.findall("[a-z0-9]+", name)}
+
+
+def _pictures_folder(file: Path) -> Path:
+    root = file.absolute().parent
+    if root.name.lower() in ("annotations", "labels"):
+        root = root.parent
+    own = file.stem.rpartition("_")[2]
+    return child(child(root, "images"), own) or child(root, own) or root
+
+
+def _parsed(document: Any, file: Path, folder: Path) -> tuple[list[LabelledImage], list[str]]:
+    """Ids are compared as text, since tools mix 1 and "1"."""
+    names = {str(each["id"]): str(each["name"]) for each in document["categories"]}
+    places = {key: at for at, key in enumerate(sorted(names, key=lambda key: (len(key), key)))}
+    boxes: dict[str, list[Any]] = {str(each["id"]): [] for each in document["images"]}
+    if len(boxes) < len(document["images"]):
+        raise FileError(f"Two images in {file} have one id. Give each its own.")
+    for each in document["annotations"]:
+        image, category = str(each["image_id"]), str(each["category_id"])
+        if image not in boxes or category not in places:
+            lacking = f"image {image}" if image not in boxes else f"category {category}"
+            raise FileError(f"An annotation in {file} is of {lacking}, which it does not list.")
+        is_crowd = each.get("iscrowd") in (1, "1")
+        boxes[image].append((places[category], *_corners(each["bbox"], file), is_crowd))
+
+    pictures, images = Index(files_under(folder, IMAGE_SUFFIXES)), []
+    for each in document["images"]:
+        if not (picture := pictures.find(each["file_name"])):
+            raise FileError(
+                f"{file} lists {each['file_name']}, which is not under {folder}. "
+                "Add it, or name the folder of the images."
+            )
+        width, height = (_number(each.get(side)) for side in ("width", "height"))
+        size = (width, height) if width > 0 and height > 0 else None
+        images.append(LabelledImage(picture, boxes[str(each["id"])], size))
+    return images, [names[key] for key in places]
+
+
+def _corners(box: Any, file: Path) -> tuple[float, ...]:
+    numbers = list(map(_number, box))
+    if len(numbers) != 4 or not math.isfinite(sum(numbers)):
+        raise FileError(f"A bbox in {file} must be x, y, width, height, not {brief(box)}.")
+    x, y, width, height = numbers  # A box drawn from right to left has a negative width.
+    return min(x, x + width), min(y, y + height), max(x, x + width), max(y, y + height)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

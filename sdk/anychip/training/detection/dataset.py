@@ -1,0 +1,133 @@
+"""Pictures with their labelled boxes."""
+
+import collections
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip._checks import brief
+from anychip.errors import ArgumentError, FileError
+from anychip.geometry import Geometry, Size
+from anychip.recipe import RecipeSource
+
+RELATIVE = Size(1, 1)
+NO_CLASS = -1
+_log = logging.getLogger(__name__)
+
+
+def _rows(boxes: Any) -> NDArray[np.float64]:
+    rows = np.asarray(boxes, np.float64) if len(boxes) else np.empty((0, 6))
+    if rows.ndim != 2 or rows.shape[1] not in (5, 6):
+        raise ArgumentError(f"Boxes must be rows of class, x1, y1, x2, y2, not {brief(boxes)}.")
+    return rows if rows.shape[1] == 6 else np.column_stack([rows, np.zeros(len(rows))])
+
+
+@attrs.frozen(eq=False)
+class LabelledImage:
+    """`boxes` are rows of class, x1, y1, x2, y2, and 1 for a difficult box or a crowd.
+
+    They are measured on a picture of `size`. (1, 1) makes them fractions, and None pixels.
+    """
+
+    path: Path = attrs.field(converter=Path)
+    boxes: NDArray[np.float64] = attrs.field(converter=_rows)
+    size: tuple[float, float] | None = None
+
+    def in_pixels(self, actual: Size) -> NDArray[np.float64]:
+        """Of the upright picture, which may have been scaled since it was labelled."""
+        if self.size is None or self.size == actual:
+            return self.boxes
+        x, y = actual.width / self.size[0], actual.height / self.size[1]
+        if self.size != RELATIVE and not math.isclose(x, y, rel_tol=0.02):
+            raise FileError(
+                f"{self.path} is {actual} when upright, but its labels are for "
+                f"{self.size[0]:g}x{self.size[1]:g}. It was cropped, stretched or turned, as by "
+                "an EXIF tag. Mend the picture, or the size in its labels."
+            )
+        return self.boxes * (1, x, y, x, y, 1)
+
+    def targets(self, geometry: Geometry) -> NDArray[np.float64]:
+        """Rows of class, x1, y1, x2, y2 in the tensor, of the unflagged boxes that show there."""
+        boxes = self.in_pixels(geometry.source_size)
+        moved = geometry.from_source(boxes[:, 1:5])
+        shown = (moved[:, 2:] > moved[:, :2]).all(1) & (boxes[:, 5] == 0)
+        return np.column_stack([boxes[shown, 0], moved[shown]])
+
+
+@attrs.frozen(eq=False, repr=False)
+class DetectionData:
+    """What the readers give, and `fit` takes. A box's class is its place in `classes`."""
+
+    images: tuple[LabelledImage, ...] = attrs.field(converter=tuple[LabelledImage, ...])
+    classes: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+
+    def __repr__(self) -> str:
+        boxes = sum(len(image.boxes) for image in self.images)
+        return f"<DetectionData: {len(self)} images, {boxes} boxes, classes {brief(self.classes)}>"
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def subset(self, indices: Iterable[int]) -> Self:
+        return attrs.evolve(self, images=tuple(self.images[index] for index in indices))
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """Numbered by these names, in any letter case. Boxes of other classes are left out."""
+        wanted = (classes,) if isinstance(classes, str) else tuple(map(str, classes))
+        if wanted == self.classes:
+            return self
+        places = {name.strip().casefold(): place for place, name in enumerate(wanted)}
+        new = np.array([places.get(name.strip().casefold(), NO_CLASS) for name in self.classes])
+        images, dropped = [], collections.Counter[str]()
+        for image in self.images:
+            old = image.boxes[:, 0].astype(int)
+            dropped.update(self.classes[each] for each in old[new[old] == NO_CLASS])
+            boxes = np.column_stack([new[old], image.boxes[:, 1:]])[new[old] != NO_CLASS]
+            images.append(attrs.evolve(image, boxes=boxes))
+        counts = ", ".join(f"{count} {name}" for name, count in dropped.most_common(10))
+        if dropped and not any(len(image.boxes) for image in images):
+            raise ArgumentError(f"No box is of the classes {brief(wanted)}. There are {counts}.")
+        if dropped:
+            _log.warning("Leaving out boxes of classes other than %s: %s.", brief(wanted), counts)
+        return attrs.evolve(self, images=tuple(images), classes=wanted)
+
+    def batches(
+        self,
+        recipe: RecipeSource,
+        batch_size: int = 32,
+        *,
+        seed: int | None = None,
+        workers: int | None = None,
+    ) -> Iterator[tuple[NDArray[Any], NDArray[np.float32]]]:
+        """One pass of images and boxes as `fit` sees them. A `seed` shuffles it."""
+        from anychip.training.feed import pass_over
+
+        return pass_over(self, recipe, batch_size, seed, workers)
+
+
+def padded(targets: Sequence[NDArray[np.float64]]) -> NDArray[np.float32]:
+    """One array for a batch, in which the spare rows have the class -1."""
+    batch = np.zeros((len(targets), max(1, *map(len, targets)), 5), np.float32)
+    batch[..., 0] = NO_CLASS
+    for row, boxes in zip(batch, targets, strict=True):
+        row[: len(boxes)] = boxes
+    return batch
+
+
+def gathered(
+    images: Sequence[LabelledImage],
+    names: Sequence[str],
+    wanted: Sequence[str] | None,
+    origin: Path,
+) -> DetectionData:
+    """A reader's last step."""
+    if not images:
+        raise FileError(f"{origin} has no labelled images. Check the path and the format.")
+    data = DetectionData(tuple(images), tuple(names))
+    return data if wanted is None else data.with_classes(wanted)

@@ -1,0 +1,148 @@
+"""From a detector's raw outputs to detections, and from those to its score."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from anychip._checks import brief
+from anychip.boxes import nms
+from anychip.errors import ArgumentError, InputError
+from anychip.geometry import Geometry
+from anychip.training.callbacks.arguments import count, number, one_of
+from anychip.training.config.keys import Keys
+from anychip.training.detection.dataset import DetectionData, LabelledImage
+from anychip.training.metrics import DetectionMetrics, detection_metrics
+
+if TYPE_CHECKING:
+    from anychip.model import Model
+
+# From a batch's outputs, for each image, rows of class, score, x1, y1, x2, y2 in the tensor.
+Detect = Callable[[Any], Sequence[ArrayLike]]
+Rows = NDArray[np.float64]
+
+_KEYS = {
+    "confidence": "confidence_thresh",
+    "nms_iou": "NMS_thresh",
+    "max_boxes": "max_detection_boxes",
+    "iou": "IoU_eval_thresh",
+    "protocol": "protocol",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Postprocess:
+    """Which of a decoder's boxes count as detections, and how those are scored."""
+
+    confidence: float = number(0.001)
+    nms_iou: float = number(0.5)
+    max_boxes: int = count(100, low=1)
+    iou: float = number(0.5)
+    protocol: str = one_of(("voc", "coco", "st"), "voc")
+
+    def __attrs_post_init__(self) -> None:
+        for name in ("confidence", "nms_iou", "iou"):
+            if (value := getattr(self, name)) > 1:
+                raise ArgumentError(f"{_KEYS[name]} must be from 0 to 1, not {value:g}.")
+
+    @classmethod
+    def of(cls, keys: Keys) -> Self:
+        given = {name: keys.take(f"postprocessing.{key}") for name, key in _KEYS.items()}
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    def __call__(self, boxes: ArrayLike) -> Rows:
+        """The rows of class, score, x1, y1, x2, y2 that survive, best first."""
+        try:
+            rows = np.asarray(boxes, np.float64)
+        except (TypeError, ValueError):
+            rows = np.empty(1)
+        if rows.size and rows.shape[1:] != (6,):
+            raise InputError(
+                "detect must give each image's rows of class, score, x1, y1, x2, y2, "
+                f"not {brief(getattr(boxes, 'shape', boxes))}."
+            )
+        rows = rows.reshape(-1, 6)
+        rows = rows[(rows[:, 1] >= self.confidence) & np.isfinite(rows).all(1)]
+        if (rows[:, 0] % 1).any():
+            raise InputError("detect must give the class first, and then score, x1, y1, x2, y2.")
+        rows, tried = rows[np.argsort(-rows[:, 1], kind="stable")], self.max_boxes
+        while True:  # Worse boxes never suppress better ones, so few need be looked at.
+            best = rows[: (tried := tried * 2)]
+            kept = nms(best[:, 2:], best[:, 1], self.nms_iou, classes=best[:, 0])
+            if len(kept) >= self.max_boxes or len(best) == len(rows):
+                return best[kept[: self.max_boxes]]
+
+
+@attrs.define
+class Tally:
+    """The truths and detections of the images so far."""
+
+    detect: Detect
+    postprocess: Postprocess
+    images: list[tuple[Rows, Rows]] = attrs.Factory(list)
+
+    def add_pictures(
+        self, outputs: Any, pictures: Sequence[LabelledImage], geometry: Sequence[Geometry]
+    ) -> None:
+        """They are compared on the picture itself, so that the recipe cannot move the score."""
+        found = self._detections(outputs, len(pictures))
+        for rows, picture, steps in zip(found, pictures, geometry, strict=True):
+            rows[:, 2:] = steps.to_source(rows[:, 2:])
+            self.images.append((picture.in_pixels(steps.source_size), rows))
+
+    def add_tensors(self, outputs: Any, targets: Any) -> None:
+        """For the user's own batches, whose targets are padded as the readers' are."""
+        truths = [np.asarray(each, np.float64) for each in targets]
+        if any(each.size and each.shape[1:] != (5,) for each in truths):
+            raise InputError(
+                "To score detections, each target must be rows of class, x1, y1, x2, y2, with the "
+                f"class -1 in spare rows, not an array of shape {list(truths[0].shape)}."
+            )
+        for rows, true in zip(self._detections(outputs, len(truths)), truths, strict=True):
+            true = np.pad(true.reshape(-1, 5), ((0, 0), (0, 1)))
+            self.images.append((true[true[:, 0] >= 0], rows))
+
+    def metrics(self) -> DetectionMetrics:
+        truths, detections = (
+            np.concatenate([np.insert(rows, 0, at, axis=1) for at, rows in enumerate(side)])
+            for side in zip(*self.images, strict=True)
+        )
+        return detection_metrics(
+            truths, detections, self.postprocess.iou, self.postprocess.protocol
+        )
+
+    def _detections(self, outputs: Any, images: int) -> list[Rows]:
+        found = self.detect(outputs)
+        if not hasattr(found, "__len__") or len(found) != images:
+            raise InputError(f"detect must give a list with the boxes of each of {images} images.")
+        return [self.postprocess(boxes) for boxes in found]
+
+
+def score_detector(
+    model: "Model", data: DetectionData, detect: Detect, postprocess: Postprocess | None = None
+) -> DetectionMetrics:
+    """Score a bundle that a device has loaded, as `fit` scored the model that it came from."""
+    tally = Tally(detect, postprocess or Postprocess())
+    results = model.map(image.path for image in data.images)
+    for picture, outputs in zip(data.images, results, strict=True):
+        tally.add_pictures(Several.of(outputs.items()), [picture], outputs.geometry)
+    return tally.metrics()
+
+
+class Several(tuple[Any, ...]):
+    """A model's outputs by position or by name, alike from a framework and from a bundle."""
+
+    _names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, named: Any) -> Any:
+        """A lone output stands for itself."""
+        names, arrays = zip(*named, strict=True)
+        several = cls(arrays)
+        several._names = names
+        return several if len(arrays) > 1 else arrays[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(self._names.index(key) if key in self._names else key)

@@ -1,0 +1,132 @@
+"""Pascal VOC: an XML file for each picture."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import attrs
+
+from anychip import _files, limits
+from anychip._files import reading
+from anychip.errors import FileError
+from anychip.training.detection.dataset import DetectionData, LabelledImage, gathered
+from anychip.training.detection.files import (
+    IMAGE_SUFFIXES,
+    Index,
+    NoSuchSplit,
+    child,
+    existing,
+    files_under,
+    lines_of,
+    names_of_split,
+)
+
+
+def read_voc(
+    path: _files.Path, split: str | None = None, *, classes: Sequence[str] | None = None
+) -> DetectionData:
+    """`path` is a VOC folder, a list in its ImageSets, or any folder of pictures and XML files.
+
+    `split` names a list in ImageSets/Main, or a subfolder. Classes are in alphabetical order,
+    unless `classes` gives another.
+    """
+    root, listing = _located(existing(path), split)
+    files = files_under(child(root, "Annotations") or root, {".xml"})
+    pictures = Index(files_under(child(root, "JPEGImages") or root, IMAGE_SUFFIXES))
+    read = [_Annotation.read(file) for file in (_listed(listing, files) if listing else files)]
+    annotations = [each for each in read if each]
+    spellings = {name.casefold(): name for each in annotations[::-1] for name, _ in each.objects}
+    places = {name: place for place, name in enumerate(sorted(spellings))}
+    images = [
+        LabelledImage(
+            each.picture_in(pictures),
+            [(places[name.casefold()], *box) for name, box in each.objects],
+            each.size,
+        )
+        for each in annotations
+    ]
+    return gathered(images, [spellings[name] for name in places], classes, listing or root)
+
+
+def _located(path: Path, split: str | None) -> tuple[Path, Path | None]:
+    if path.is_file():
+        above = path.absolute().parents
+        return next((each for each in above[:3] if child(each, "Annotations")), above[0]), path
+    if path.name.lower() in ("annotations", "jpegimages"):
+        path = path.absolute().parent
+    if split is None:
+        return path, None
+    names, sets = names_of_split(split), child(path, "ImageSets")
+    for folder in (child(sets, "Main"), sets, path):
+        if listing := child(folder, *(f"{name}.txt" for name in names)):
+            return path, listing
+    if folder := child(path, *names):
+        return folder, None
+    raise NoSuchSplit(path, split)
+
+
+def _listed(listing: Path, files: list[Path]) -> list[Path]:
+    index, found = Index(files), []
+    for number, line in lines_of(listing):
+        # A class's own list has a flag after each name.
+        if not (file := index.find(line) or index.find(line.split()[0])):
+            raise FileError(f"{listing}, line {number}: there is no XML file for {line!r}.")
+        found.append(file)
+    return found
+
+
+@attrs.frozen
+class _Annotation:
+    file: Path
+    named_picture: str
+    size: tuple[float, float] | None
+    objects: list[tuple[str, tuple[float, ...]]]
+
+    @classmethod
+    def read(cls, file: Path) -> "_Annotation | None":
+        """None for XML of another kind."""
+        with reading(file, limits.IMAGE_LABEL_BYTES) as opened:
+            try:
+                root = ElementTree.parse(opened).getroot()
+            except (ElementTree.ParseError, ValueError, LookupError) as error:
+                raise FileError(f"{file} is not valid XML ({error}). Mend it there.") from error
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if root.tag != "annotation" and root.find("object") is None:
+            return None
+        width, height = (_number(root, f"size/{side}", file, 0) for side in ("width", "height"))
+        return cls(
+            file,
+            root.findtext("filename", "").strip(),
+            (width, height) if width > 0 and height > 0 else None,  # Some tools write zeros.
+            [_object(each, file) for each in root.findall("object")],
+        )
+
+    def picture_in(self, pictures: Index) -> Path:
+        """The file's own name comes first, as renaming leaves the name inside it stale."""
+        if found := pictures.find(self.file) or pictures.find(self.named_picture):
+            return found
+        raise FileError(f"There is no picture for {self.file}. Add it, or remove the XML file.")
+
+
+def _object(element: Element, file: Path) -> tuple[str, tuple[float, ...]]:
+    if not (name := element.findtext("name", "").strip()):
+        raise FileError(f"An object in {file} has no name. Give it its class.")
+    x1, y1, x2, y2 = (
+        _number(element, f"bndbox/{side}", file) for side in ("xmin", "ymin", "xmax", "ymax")
+    )
+    is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true", "yes")
+    return name, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2), is_difficult)
+
+
+def _number(element: Element, path: str, file: Path, default: float = math.nan) -> float:
+    text = element.findtext(path, "").strip()
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = default
+    if not math.isfinite(number):
+        raise FileError(f"{path} in {file} must be a number, not {text[:40]!r}.")
+    return number

@@ -1,0 +1,154 @@
+"""YOLO: a text file for each picture, in the layouts of Darknet, ST and Ultralytics."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from anychip import _files, limits
+from anychip._documents import read_document
+from anychip.errors import FileError
+from anychip.labels import read_labels
+from anychip.training.detection.dataset import RELATIVE, DetectionData, LabelledImage, gathered
+from anychip.training.detection.files import (
+    IMAGE_SUFFIXES,
+    Index,
+    NoSuchSplit,
+    child,
+    existing,
+    files_under,
+    lines_of,
+    names_of_split,
+)
+
+_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
+_NAME_FILES = (*_DESCRIPTIONS, "classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_LARGEST_FRACTION = 2  # A box may overhang its picture, but one in pixels is far past this.
+_MOST_CLASSES = 100_000
+
+
+def read_yolo(
+    path: _files.Path, split: str | None = None, *, classes: Sequence[str] | None = None
+) -> DetectionData:
+    """`path` is a data.yaml, a list of pictures, or a folder with the labels in it or beside it.
+
+    A picture with no label file has no boxes. The names come from a data.yaml or classes.txt
+    nearby, and `classes` picks among them. With no such file, `classes` names the numbers.
+    """
+    root = existing(path).absolute()
+    pictures = [each for place in _places(root, split) for each in _pictures(place)]
+    labels = {folder: _label_files(folder) for folder in {each.parent for each in pictures}}
+    files = [labels[each.parent].get(each.stem.lower()) for each in pictures]
+    if pictures and not any(files):
+        raise FileError(
+            f"No picture in {root} has a .txt file beside it, or in a `labels` folder beside "
+            "`images`. Check the path and the format."
+        )
+    names = _names(root, pictures[:1]) or ([classes] if isinstance(classes, str) else classes)
+    limit = len(names) if names else _MOST_CLASSES
+    images = [
+        LabelledImage(picture, _boxes(file, limit) if file else [], RELATIVE)
+        for picture, file in zip(pictures, files, strict=True)
+    ]
+    highest = max((int(each.boxes[:, 0].max(initial=0)) for each in images), default=0)
+    return gathered(images, list(map(str, names or range(highest + 1))), classes, root)
+
+
+def _places(root: Path, split: str | None) -> list[Path]:
+    """Folders of pictures, or lists of them."""
+    is_description = root.suffix.lower() in (".yaml", ".yml")
+    folder = root.parent if is_description else root
+    if split is None:
+        return [child(folder, "images") or folder]
+    names = names_of_split(split)
+    if (file := root if is_description else child(root, *_DESCRIPTIONS)) and (
+        described := _described(file, names)
+    ):
+        return described
+    lists = (f"{name}.txt" for name in names)
+    if found := child(child(folder, "images"), *names) or child(folder, *names, *lists):
+        return [child(found, "images") or found]
+    raise NoSuchSplit(root, split)
+
+
+def _described(file: Path, names: Sequence[str]) -> list[Path]:
+    document = read_document(file)
+    keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, Mapping) else {}
+    given: Any = next((keys[name] for name in names if keys.get(name)), [])
+    places = []
+    for entry in given if isinstance(given, list) else [given]:
+        name = str(entry).replace("\\", "/")
+        # `path` is often another machine's, and Roboflow writes a spare "../".
+        tried = [file.parent / str(keys.get("path") or "") / name, file.parent / name]
+        tried.append(file.parent / name.removeprefix("../"))
+        places += [place for place in tried if place.exists()][:1]
+    if places and isinstance(given, list) and len(places) < len(given):
+        raise FileError(f"{file} lists {given}, and not all of them exist. Mend it there.")
+    return places
+
+
+def _pictures(place: Path) -> list[Path]:
+    if place.is_dir():
+        return files_under(place, IMAGE_SUFFIXES)
+    index, found = Index(files_under(place.parent, IMAGE_SUFFIXES)), []
+    for number, line in lines_of(place):
+        named = place.parent / line
+        if not (picture := named if named.is_file() else index.find(line)):
+            raise FileError(f"{place}, line {number}: there is no picture {line!r}.")
+        found.append(picture)
+    return found
+
+
+def _label_files(pictures: Path) -> dict[str, Path]:
+    """By stem: those beside the pictures, and those under `labels` in place of `images`."""
+    folders = [pictures]
+    if images := next(
+        (p for p in (pictures, *pictures.parents) if p.name.lower() == "images"), None
+    ):
+        labels = child(images.parent, "labels")
+        for part in pictures.relative_to(images).parts:
+            labels = child(labels, part)
+        folders += [labels] if labels else []
+    elif labels := child(pictures, "labels"):
+        folders.append(labels)
+    files = (file for folder in folders for file in folder.iterdir())
+    return {file.stem.lower(): file for file in files if file.suffix.lower() == ".txt"}
+
+
+def _names(root: Path, pictures: list[Path]) -> list[str]:
+    if root.suffix.lower() in (".yaml", ".yml"):
+        return read_labels(root)
+    for folder in (root, *(above for picture in pictures for above in picture.parents[:3])):
+        if file := child(folder, *_NAME_FILES) or child(child(folder, "labels"), *_NAME_FILES):
+            return read_labels(file)
+    return []
+
+
+def _boxes(file: Path, classes: int) -> list[tuple[float, ...]]:
+    boxes = []
+    for number, line in lines_of(file, limits.IMAGE_LABEL_BYTES):
+        if number == 1 and not re.search(r"(?<!\w)\d", line):  # a header
+            continue
+        try:
+            boxes.append(_box(line, classes))
+        except ValueError as error:
+            raise FileError(f"{file}, line {number} is {line[:80]!r}: {error}.") from error
+    return boxes
+
+
+def _box(line: str, classes: int) -> tuple[float, ...]:
+    """From a centre and a size, or around an outline."""
+    cells = re.split(r"[\s;]+", line.partition("#")[0].strip(",; \t"))
+    if len(cells) == 1 or cells[0].endswith(","):  # Otherwise a comma is a decimal point.
+        cells = re.split(r"[\s,]+", " ".join(cells))
+    kind, *values = (float(cell.replace(",", ".")) for cell in cells)
+    if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
+        raise ValueError("it must be a class, the centre's x and y, a width and a height")
+    if not (kind.is_integer() and 0 <= kind < classes):
+        raise ValueError(f"the classes are numbered from 0 to {classes - 1}")
+    if max(values) > _LARGEST_FRACTION:
+        raise ValueError("it must be in fractions of the picture's size, and not in pixels")
+    xs, ys = values[::2], values[1::2]
+    if len(values) == 4:
+        xs, ys = ([middle - side / 2, middle + side / 2] for middle, side in (xs, ys))
+    return kind, min(xs), min(ys), max(xs), max(ys), 0

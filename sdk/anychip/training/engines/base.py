@@ -1,0 +1,114 @@
+"""What `fit` needs of a framework."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import attrs
+
+from anychip.errors import ArgumentError
+from anychip.frameworks import Framework
+from anychip.hal import Half, TrainingDevice
+from anychip.training.callbacks.base import Logs
+from anychip.training.config.optimizer import Optimizer
+from anychip.training.feed import Feed, Minibatch
+from anychip.training.group import Group
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    loss: Any
+    metrics: Mapping[str, Any]
+    optimizer: Optimizer | None
+    half: Half | None
+    device: TrainingDevice
+    group: Group
+
+
+class Engine(ABC):
+    """It is also the `Loop` that callbacks are given. States are trees of NumPy arrays."""
+
+    framework: ClassVar[Framework]
+    weights_suffix: str
+    native_callbacks: ClassVar[Mapping[str, Callable[..., Any]]] = {}
+    callback_bases: ClassVar[tuple[type, ...]] = ()  # of the framework's own callbacks
+    layout: Literal["nchw", "nhwc"] = "nchw"
+    input_shape: tuple[int, ...] | None = None  # of one example, if the model declares it
+    fewest_examples = 1  # that a training step can take
+    optimizer: Any
+    has_stopped: bool
+    learning_rate: float
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        self.model, self.setup, self.group = model, setup, setup.group
+
+    def stop(self) -> None:
+        self.has_stopped = True
+
+    def session(self) -> contextlib.AbstractContextManager[object]:
+        """Around all the work of a run."""
+        return contextlib.nullcontext()
+
+    def on_host(self) -> contextlib.AbstractContextManager[object]:
+        """Around an export, whose example is in the host's memory."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Of the framework's own generators, unless `model_state` has them."""
+
+    @abstractmethod
+    def rehearse(self, batch: Minibatch) -> Logs:
+        """The loss and metrics, with no update. It makes whatever weights are made on first use."""
+
+    @abstractmethod
+    def train(
+        self,
+        train: Feed,
+        val: Feed | None,
+        callbacks: Sequence[Any],
+        epochs: range,
+        on_step: Callable[[], None],
+    ) -> None: ...
+
+    @abstractmethod
+    def evaluate(self, feed: Feed) -> Logs: ...
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> Any: ...
+
+    @abstractmethod
+    def get_weights(self) -> Any: ...
+
+    @abstractmethod
+    def set_weights(self, weights: Any) -> None: ...
+
+    @abstractmethod
+    def save_weights(self, path: str) -> None: ...
+
+    @abstractmethod
+    def load_weights(self, path: str) -> None: ...
+
+    @abstractmethod
+    def model_state(self) -> Any:
+        """A copy of the weights, and of all else in the model that the next step depends on."""
+
+    @abstractmethod
+    def set_model_state(self, state: Any) -> None: ...
+
+    @abstractmethod
+    def optimizer_state(self) -> Any: ...
+
+    @abstractmethod
+    def set_optimizer_state(self, state: Any) -> None: ...
+
+
+def check_same_weights(saved: Mapping[Any, Any], own: Mapping[Any, Any]) -> None:
+    for name in (*own, *saved):
+        before, now = (list(side[name].shape) if name in side else "none" for side in (saved, own))
+        if before != now:
+            raise ArgumentError(
+                f"The checkpoint is of another model: for weight {name} it has {before}, and this "
+                f"one has {now}. Name another folder."
+            )

@@ -1,0 +1,221 @@
+"""Training on Keras with TensorFlow, in one call of its own `model.fit`."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from anychip.errors import ArgumentError
+from anychip.frameworks import tensorflow_under
+from anychip.training.callbacks.base import Callback, Logs
+from anychip.training.callbacks.on_keras import NATIVE, Adapter, KerasLoop
+from anychip.training.config.optimizer import Optimizer
+from anychip.training.engines.base import Engine, Setup, check_same_weights
+from anychip.training.feed import Feed, Minibatch
+from anychip.training.trees import mapped
+
+tf = tensorflow_under(keras)
+
+
+class KerasEngine(KerasLoop, Engine):
+    framework = "keras"
+    native_callbacks = NATIVE
+    callback_bases = (keras.callbacks.Callback,)
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        Engine.__init__(self, model, setup)
+        self.layout = "nhwc" if keras.config.image_data_format() == "channels_last" else "nchw"
+        shapes = [each.shape[1:] for each in getattr(model, "inputs", None) or ()]
+        if len(shapes) == 1 and len(shapes[0]) == 3 and all(shapes[0]):
+            self.input_shape = shapes[0]
+        place = setup.device
+        self._device = "/CPU:0" if place.kind == "cpu" else f"/GPU:{place.index}"
+        self._is_compiled = False
+        with tf.device(self._device):
+            self._arguments = self._compile_arguments()
+        self.optimizer = self._arguments["optimizer"]
+
+    def _compile_arguments(self) -> dict[str, Any]:
+        """A compiled model keeps whatever the run does not set."""
+        setup, model = self.setup, self.model
+        arguments = dict(model._compile_config.config) if model.compiled else {}
+        if setup.loss is not None:
+            arguments["loss"] = setup.loss
+        if setup.metrics:
+            arguments["metrics"] = [_metric(name, each) for name, each in setup.metrics.items()]
+        if setup.optimizer or not model.compiled:
+            config = setup.optimizer or Optimizer()
+            arguments["optimizer"] = config.made(
+                keras.optimizers, keras.optimizers.Optimizer, global_clipnorm=config.clip_norm
+            )
+        arguments["optimizer"] = keras.optimizers.get(arguments["optimizer"])
+        return arguments
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.model.stop_training)
+
+    @has_stopped.setter
+    def has_stopped(self, value: bool) -> None:
+        self.model.stop_training = value
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """Mixed precision ends with it, so that the export is in float32."""
+        half, mixed = self.setup.half, []
+        if half:
+            mixed = [e for e in self.model._flatten_layers() if e.dtype_policy.name == "float32"]
+            # As Keras advises, the outputs stay in float32.
+            mixed = [each for each in mixed if each not in _last_layers(self.model)]
+        try:
+            for layer in mixed:
+                layer.dtype_policy = f"mixed_{half}"
+            with tf.device(self._device):
+                yield
+        finally:
+            for layer in mixed:
+                layer.dtype_policy = "float32"
+            if mixed:
+                self.model.train_function = self.model.test_function = None
+                self.model.predict_function = None
+
+    def seed(self, seed: int) -> None:
+        """Keras's generators are variables of the model."""
+
+    def rehearse(self, batch: Minibatch) -> Logs:
+        model = self.model
+        if not self._is_compiled:
+            model.compile(**self._arguments)
+            scaling = keras.optimizers.LossScaleOptimizer
+            if self.setup.half == "float16" and not isinstance(model.optimizer, scaling):
+                model.compile(**self._arguments | {"optimizer": scaling(self.optimizer)})
+            self._is_compiled = True
+        tensors = keras.tree.map_structure(tf.convert_to_tensor, _arrays(batch))
+        logs = model.test_step(tensors)  # with no tracing, which takes seconds
+        if not model.trainable_weights:
+            raise ArgumentError(f"{model.name} has no weights to train.")
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        return {name: float(np.mean(value)) for name, value in logs.items()}
+
+    def train(
+        self,
+        train: Feed,
+        val: Feed | None,
+        callbacks: Sequence[Any],
+        epochs: range,
+        on_step: Callable[[], None],
+    ) -> None:
+        steps = _Steps(on_step)
+        adapted = [Adapter(each) if isinstance(each, Callback) else each for each in callbacks]
+        self.model.fit(
+            _dataset(train, lambda: steps.epoch),
+            validation_data=val and _dataset(val),
+            initial_epoch=epochs.start,
+            epochs=epochs.stop,
+            callbacks=[steps, *adapted],
+            shuffle=False,
+            verbose=0,
+        )
+
+    def evaluate(self, feed: Feed) -> Logs:
+        logs: Logs = self.model.evaluate(_dataset(feed), verbose=0, return_dict=True)
+        return logs
+
+    def predict(self, inputs: Any) -> Any:
+        outputs = self.model.predict_on_batch(mapped(_array, inputs))
+        return mapped(lambda a: a.astype("f4") if "float" in a.dtype.name else a, outputs)
+
+    def load_weights(self, path: str) -> None:
+        optimizer = self.optimizer_state()  # The file has that too.
+        self.model.load_weights(path)
+        self.set_optimizer_state(optimizer)
+
+    def model_state(self) -> Any:
+        return [np.array(each.numpy()) for each in self.model.variables]
+
+    def set_model_state(self, state: Any) -> None:
+        _assign(state, self.model.variables)
+
+    def optimizer_state(self) -> Any:
+        return [np.array(each.numpy()) for each in self.model.optimizer.variables]
+
+    def set_optimizer_state(self, state: Any) -> None:
+        _assign(state, self.model.optimizer.variables)
+
+
+class _Steps(keras.callbacks.Callback):  # type: ignore[misc]
+    def __init__(self, on_step: Callable[[], None]) -> None:
+        super().__init__()
+        self.epoch, self._on_step = 0, on_step
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self.epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self._on_step()
+        if not np.isfinite(logs.get("loss", 0)):
+            self.model.stop_training = True
+
+
+def _dataset(feed: Feed, epoch: Callable[[], int] = int) -> Any:
+    if isinstance(feed.data, tf.data.Dataset | keras.utils.PyDataset) and not feed.pictures:
+        return feed.data
+    first = feed.made(*feed.sample())
+    # The user's batches may differ on any axis. Ours differ in their boxes, and perhaps their size.
+    is_own = feed.examples is None and not feed.pictures
+    is_resized = bool(feed.pictures and feed.pictures.resolutions)
+    sides = (1, 2) if feed.pictures and feed.pictures.recipe.layout == "nhwc" else (2, 3)
+    inputs, targets = _arrays(first)
+    signature = (
+        _specs(inputs, None if is_own else sides * is_resized),
+        _specs(targets, None if is_own else (1,) * bool(first.labelled)),
+    )
+    dataset = tf.data.Dataset.from_generator(
+        lambda: map(_arrays, feed.batches(epoch())), output_signature=signature
+    )
+    # An iterator that is made for the next epoch must not start on it before the callbacks have.
+    options = tf.data.Options()
+    options.experimental_warm_start = False
+    return dataset.prefetch(1).with_options(options)
+
+
+def _specs(arrays: Any, open_axes: Sequence[int] | None) -> Any:
+    def spec(array: Any) -> Any:
+        varying = (0, *(range(1, array.ndim - 1) if open_axes is None else open_axes))
+        return tf.TensorSpec(
+            [None if a in varying else n for a, n in enumerate(array.shape)], array.dtype
+        )
+
+    return mapped(spec, arrays)
+
+
+def _arrays(batch: Minibatch) -> Any:
+    """tf.data takes a list for one tensor."""
+    parts = (batch.inputs, batch.targets)
+    return mapped(_array, tuple(tuple(each) if isinstance(each, list) else each for each in parts))
+
+
+def _array(value: Any) -> Any:
+    array = np.asarray(value)
+    return array.astype(keras.config.floatx()) if array.dtype == float else array
+
+
+def _metric(name: str, given: Any) -> Any:
+    is_function = callable(given) and not isinstance(given, keras.Metric)
+    return keras.metrics.MeanMetricWrapper(given, name) if is_function else given
+
+
+def _last_layers(model: Any) -> list[Any]:
+    return [each._keras_history[0] for each in getattr(model, "outputs", None) or ()]
+
+
+def _assign(values: Sequence[Any], variables: Sequence[Any]) -> None:
+    check_same_weights(dict(enumerate(values)), dict(enumerate(variables)))
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+ENGINE = KerasEngine

@@ -1,0 +1,223 @@
+"""Training on torch, in one process or with DistributedDataParallel."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from anychip._imports import check_triton_can_load
+from anychip.errors import ArgumentError
+from anychip.training.config.optimizer import Optimizer
+from anychip.training.counters import Counters
+from anychip.training.engines.base import Setup, check_same_weights
+from anychip.training.engines.stepped import SteppedEngine, called
+from anychip.training.feed import Minibatch
+from anychip.training.trees import mapped
+
+
+class TorchEngine(SteppedEngine):
+    framework = "torch"
+    weights_suffix = ".pt"
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        check_triton_can_load()
+        # The user's own wrapper keeps its options, and stays out of the weights' names.
+        self._wrapped = model if isinstance(model, DistributedDataParallel) else None
+        super().__init__(model.module if self._wrapped else model, setup)
+        place = setup.device
+        self._device = torch.device("cpu" if place.kind == "cpu" else f"{place.kind}:{place.index}")
+        self._trained_parts = nn.ModuleDict({"model": self.model})
+        if isinstance(setup.loss, nn.Module):  # It may have weights of its own.
+            self._trained_parts["loss"] = setup.loss
+        self._trained_parts.to(self._device)
+        self._parameters = [each for each in self.model.parameters() if each.requires_grad]
+        if not self._parameters:
+            raise ArgumentError(f"{type(self.model).__name__} has no weights to train.")
+        self._dtype = self._parameters[0].dtype
+        self._config = setup.optimizer or Optimizer()
+        self.optimizer = self._config.made(torch.optim, torch.optim.Optimizer, self._parameters)
+        self._scaler: Any = None
+        if setup.half == "float16":
+            make = place.loss_scaler or (lambda: torch.amp.GradScaler(place.kind))
+            self._scaler = make()
+        self._counters = Counters(dict(self._trained_parts.named_modules()))
+        if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self.model.modules()):
+            self.fewest_examples = 2
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.setup.device.threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    @contextlib.contextmanager
+    def on_host(self) -> Iterator[None]:
+        self.model.cpu()
+        try:
+            yield
+        finally:
+            self.model.to(self._device)
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def _set_training(self, is_training: bool) -> None:
+        self._trained_parts.train(is_training)
+        if is_training and self.group.size > 1 and not self._wrapped:
+            cards = None if self._device.type == "cpu" else [self._device]
+            self._wrapped = DistributedDataParallel(self.model, cards)
+
+    def _end_epoch(self) -> None:
+        """Each process's last batch has moved its own running statistics."""
+        for buffer in self.model.buffers() if self.group.size > 1 else ():
+            torch.distributed.broadcast(buffer, 0)
+
+    def _update(self, batch: Minibatch) -> Mapping[str, Any]:
+        self.optimizer.zero_grad()
+        loss, figures = self._forward(self._wrapped or self.model, batch)
+        weighted: Any = loss if batch.weight == 1 else loss * batch.weight
+        scaler, clip_norm = self._scaler, self._config.clip_norm
+        (scaler.scale(weighted) if scaler else weighted).backward()
+        if clip_norm:
+            if scaler:
+                scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._parameters, clip_norm)
+        if scaler:
+            scaler.step(self.optimizer)
+            scaler.update()
+        else:
+            self.optimizer.step()
+        return figures
+
+    def _measure(self, batch: Minibatch) -> Mapping[str, Any]:
+        with torch.no_grad():
+            return self._forward(self.model, batch)[1]
+
+    def _forward(self, model: Any, batch: Minibatch) -> tuple[Tensor, dict[str, Tensor]]:
+        inputs = mapped(self._tensor, batch.inputs)
+        targets = mapped(self._target, batch.targets)
+        with self._autocast():
+            outputs = called(model, inputs)
+            figures = self._losses(outputs, targets)
+        loss = figures["loss"] = figures["loss"].mean() if figures["loss"].ndim else figures["loss"]
+        with torch.no_grad():
+            figures |= {name: each(outputs, targets) for name, each in self._metrics.items()}
+            return loss, {name: _mean(value) for name, value in figures.items()}
+
+    def predict(self, inputs: Any) -> Any:
+        with torch.no_grad(), self._autocast():
+            outputs = called(self.model, mapped(self._tensor, inputs))
+        # Brevitas's QuantTensor is a tuple, with its scale and bit width.
+        return mapped(_widened, getattr(outputs, "value", outputs))
+
+    def _autocast(self) -> contextlib.AbstractContextManager[object]:
+        if not (half := self.setup.half):
+            return contextlib.nullcontext()
+        return torch.autocast(self._device.type, getattr(torch, half))
+
+    def _tensor(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):  # torch warns of arrays that it may not write to.
+            value = torch.from_numpy(np.require(value, requirements=("C", "W")))
+        elif not isinstance(value, Tensor):
+            return torch.as_tensor(np.array(value)) if hasattr(value, "__array__") else value
+        kind = self._dtype if value.is_floating_point() else None
+        return value.to(self._device, kind)
+
+    def _target(self, value: Any) -> Any:
+        """torch's losses take no 32-bit classes."""
+        tensor = self._tensor(value)
+        return tensor.long() if getattr(tensor, "dtype", None) == torch.int32 else tensor
+
+    def get_weights(self) -> Any:
+        return mapped(_copied, self.model.state_dict())
+
+    def set_weights(self, weights: Any) -> None:
+        self.model.load_state_dict(mapped(_restored, weights))
+
+    def save_weights(self, path: str) -> None:
+        weights = self.model.state_dict()
+        weights.update({k: v.cpu() for k, v in weights.items() if isinstance(v, Tensor)})
+        with open(path, "wb") as file:  # Given a name, it reports a full disk as a RuntimeError.
+            torch.save(weights, file)
+
+    def load_weights(self, path: str) -> None:
+        self.model.load_state_dict(torch.load(path, self._device, weights_only=True))
+
+    def model_state(self) -> Any:
+        """Not the state_dict, from which Brevitas would take its calibration to be over."""
+        parts = self._trained_parts
+        return {
+            "parameters": mapped(_copied, dict(parts.named_parameters())),
+            "buffers": mapped(_copied, dict(parts.named_buffers())),
+            "extra": {
+                name: mapped(_copied, part.get_extra_state())
+                for name, part in parts.named_modules()
+                if type(part).get_extra_state is not nn.Module.get_extra_state
+            },
+            "counters": self._counters.changed(),
+        }
+
+    def set_model_state(self, state: Any) -> None:
+        parts, saved = self._trained_parts, state["parameters"] | state["buffers"]
+        check_same_weights(state["parameters"], dict(parts.named_parameters()))
+        for name, tensor in itertools.chain(parts.named_parameters(), parts.named_buffers()):
+            if name in saved and saved[name].shape == tensor.shape:
+                tensor.detach().copy_(_restored(saved[name]))
+            elif name in saved:  # A buffer may take its shape from the first batch.
+                tensor.data = _restored(saved[name]).to(tensor)
+        for name, extra in state["extra"].items():
+            parts.get_submodule(name).set_extra_state(mapped(_restored, extra))
+        self._counters.restore(state["counters"])
+
+    def optimizer_state(self) -> Any:
+        return {
+            "state": mapped(_copied, self.optimizer.state_dict()["state"]),
+            "scaler": self._scaler and mapped(_copied, self._scaler.state_dict()),
+        }
+
+    def set_optimizer_state(self, state: Any) -> None:
+        saved = {"state": mapped(_restored, state["state"])}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | saved)
+        if self._scaler and state["scaler"]:
+            self._scaler.load_state_dict(mapped(_restored, state["scaler"]))
+
+
+def _mean(value: Any) -> Tensor:
+    tensor = torch.as_tensor(value).detach().float()
+    return tensor.mean() if tensor.ndim else tensor
+
+
+def _copied(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    kind = torch.float32 if value.dtype == torch.bfloat16 else value.dtype  # NumPy lacks it.
+    return value.detach().to("cpu", kind, copy=True).numpy()
+
+
+def _widened(value: Any) -> Any:
+    is_half = getattr(value, "dtype", None) == torch.float16
+    return _copied(value.float() if is_half else value)
+
+
+def _restored(value: Any) -> Any:
+    return torch.tensor(value) if isinstance(value, np.ndarray) else value
+
+
+ENGINE = TorchEngine

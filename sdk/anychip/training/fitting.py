@@ -1,0 +1,172 @@
+"""anychip.training.fit: from a model, its data and a config to a run."""
+
+import contextlib
+import logging
+import pathlib
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import filelock
+
+from anychip._checks import brief
+from anychip._files import Path, path_text
+from anychip.errors import ArgumentError, FileError
+from anychip.recipe import RecipeSource
+from anychip.spec import DeviceSpec
+from anychip.training.callbacks import records
+from anychip.training.callbacks.base import Callback
+from anychip.training.callbacks.monitors import Monitor, check_reported
+from anychip.training.callbacks.records import BUNDLE, CHECKPOINT, DETECTION_NAMES, PLOT, Measures
+from anychip.training.callbacks.section import from_section
+from anychip.training.checkpoint import Checkpoint
+from anychip.training.config.keys import Keys
+from anychip.training.detection.scoring import Detect
+from anychip.training.display import Display, check_can_plot, plot
+from anychip.training.feed import Feed, host
+from anychip.training.plan import Plan
+from anychip.training.resuming import Diverged, Guard, Keeper
+from anychip.training.run import DivergenceError, Run
+
+_log = logging.getLogger(__name__)
+
+
+def fit(
+    model: Any,
+    train: Any,
+    val: Any,
+    *,
+    config: Mapping[str, Any] | Path,
+    loss: Any,
+    output_dir: Path,
+    preprocess: RecipeSource | None = None,
+    detect: Detect | None = None,
+    backend: str | DeviceSpec | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    metrics: Mapping[str, Any] | Sequence[Any] | None = None,
+    callbacks: Sequence[Any] = (),
+    custom: Mapping[str, Callable[..., Any]] | None = None,
+    reported: Collection[str] = (),
+    quiet: bool = False,
+) -> Run:
+    """Train a torch module, a Keras model or a Chainer link on `backend`, or else ANYCHIP_BACKEND.
+
+    `train` and `val` (which may be None) are each (inputs, targets), a sequence of such pairs, a
+    reader's DetectionData, or an iterable of batches. `loss` and `metrics` take their arguments in
+    the framework's own order. `detect` turns a batch's outputs into each image's boxes.
+
+    `callbacks` run after the config's. `custom` has further classes that the config may name, and
+    `reported` the names that any of these add to the logs. docs/training.md has the rest.
+    """
+    keys = config if isinstance(config, Keys) else Keys(config)
+    folder = pathlib.Path(path_text(output_dir))
+    check_can_plot()
+    plan = Plan.of(model, keys, loss, metrics, detect, backend)
+    engine, group = plan.engine, plan.engine.group
+    if detect and val is None:
+        raise ArgumentError("detect scores the validation data, and val is None. Pass some.")
+    best_by = "loss" if val is None else "val_loss"
+    *chosen, best, board, table = from_section(
+        plan.config.callbacks, folder, engine.native_callbacks, custom or {}, best_by
+    )
+    chosen += callbacks
+    for each in chosen:
+        if not isinstance(each, (Callback, *engine.callback_bases)):
+            raise ArgumentError(f"{brief(each)} is no callback. Derive it from training.Callback.")
+
+    with contextlib.ExitStack() as stack:
+        device = stack.enter_context(host(plan.threads))
+        stack.enter_context(engine.session())
+        training = plan.training(train, keys, preprocess, device)
+        validation = None
+        if val is not None:
+            validation = attrs.evolve(plan.held_out(val, "validation", device), group=group)
+        if group.is_first and (ignored := keys.ignored()):
+            _log.warning("Ignoring these keys of the config: %s.", ", ".join(ignored))
+        guard = Guard(engine, plan.config.seed)
+        guard.on_epoch_begin(engine, 0)  # for the weights that are made on first use
+        names = {"learning_rate", *plan.rehearse(training, validation)}
+        names |= {reported} if isinstance(reported, str) else {*reported}
+        names |= DETECTION_NAMES.keys() if detect else set()
+        check_reported([m.monitor for m in (*chosen, best) if isinstance(m, Monitor)], names)
+
+        saved = group.on_first(lambda: stack.enter_context(_claimed(folder, overwrite, resume)))
+        settings = _settings(plan, training)
+        keeper = Keeper(
+            engine,
+            folder / CHECKPOINT,
+            plan.config.seed,
+            settings,
+            chosen,
+            [best, board, table],
+            saved,
+        )
+        display = Display(plan.config.epochs, training.steps, quiet=quiet or not group.is_first)
+        done = len(keeper.history)
+        epochs = range(done, done if saved and saved.has_stopped else plan.config.epochs)
+        if saved:
+            display.say(f"Resuming after epoch {done}" if epochs else "The run had ended already")
+        measures = Measures(
+            (lambda _: plan.detections(validation)) if detect and validation else None
+        )
+        failure = None
+        try:
+            with display.bar:
+                every = [guard, measures, *chosen, keeper, display]
+                engine.train(training, validation, every, epochs, display.step)
+        except Diverged as error:
+            failure = error
+            if keeper.latest:
+                engine.set_model_state(keeper.latest.model)
+
+        run = Run(plan, folder, keeper.history, best.best_of(keeper.history))
+        if keeper.history:
+            group.on_first(lambda: plot(run.history, folder / PLOT))
+    if failure:
+        raise _divergence(failure, run, len(keeper.history))
+    return run
+
+
+@contextlib.contextmanager
+def _claimed(folder: pathlib.Path, overwrite: bool, resume: bool) -> Iterator[Checkpoint | None]:
+    """Keeps other runs out of the folder, and gives the checkpoint to resume from."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FileError(f"Another run is using {folder}. Stop it, or name another.") from None
+    except OSError as error:
+        raise FileError(f"Cannot use {folder}: {error.strerror}.") from error
+    try:
+        has_checkpoint = (folder / CHECKPOINT).exists()
+        if resume and not (overwrite or has_checkpoint) and records.files_of_run(folder):
+            raise FileError(f"{folder} holds a run with no {CHECKPOINT}, so it cannot be resumed.")
+        records.claim(folder, PLOT, BUNDLE, overwrite=overwrite, resume=resume)
+        for partial in folder.glob("**/.anychip-*"):  # of a run that was killed as it wrote
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+        yield Checkpoint.load(folder / CHECKPOINT) if resume and has_checkpoint else None
+    finally:
+        lock.release()
+
+
+def _settings(plan: Plan, training: Feed) -> dict[str, Any]:
+    config = plan.config
+    return {
+        "optimizer": type(plan.engine.optimizer).__name__,
+        "learning_rate": config.optimizer and config.optimizer.rate,
+        "batch_size": config.batch_size,
+        "steps_per_epoch": training.steps,
+        "seed": config.seed,
+    }
+
+
+def _divergence(cause: Diverged, run: Run, done: int) -> DivergenceError:
+    kept = f"The model and {run.output_dir} are as epoch {done} left them. " if done else ""
+    error = DivergenceError(
+        f"Training stopped in epoch {done + 1}, as its {cause}. {kept}"
+        "Lower the learning rate, or look for NaN in the data."
+    )
+    error.run = run
+    return error

@@ -1,0 +1,141 @@
+"""A config file that names everything: the model, the loss, the decoder and the dataset."""
+
+import importlib
+import inspect
+import operator
+import os
+import random
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anychip._checks import brief, choices_for, first_line
+from anychip.errors import ArgumentError, ModelError
+from anychip.training.config import Config
+from anychip.training.config.images import input_shape
+from anychip.training.config.keys import Keys
+from anychip.training.datasets import Splits
+
+
+class Project:
+    """Its modules and paths are looked for from the config's folder."""
+
+    def __init__(self, keys: Keys, folder: Path) -> None:
+        self._keys, self._folder = keys, folder
+        for place in map(str, (Path.cwd(), folder.absolute())):
+            if place not in sys.path:
+                sys.path.insert(0, place)
+        config = Config.of(keys)
+        self._seed = config.seed
+        self._make_model = self._named(
+            "model.function", "training.model.function", "model", "training.model"
+        )
+        self.loss = self._loss()
+        self.detect = self._named(
+            "postprocessing.detect", "training.detect", "detect", needed=False
+        )
+        self.metrics = self._metrics(config.metrics)
+        custom = keys.take("training.custom_callbacks", "custom_callbacks", default={})
+        self.custom = {
+            k: self.imported(k, v) for k, v in _mapping("custom_callbacks", custom).items()
+        }
+        self.reported = keys.take("training.reported", "reported", default=())
+        self.compile_options = _mapping("compile", keys.take("compile", default={}))
+        self.splits = Splits.read(keys, folder, self.imported)
+
+    def model(self) -> Any:
+        """Its function gets what it names of the keys under `model`, and of the classes."""
+        keys, classes = self._keys, self.splits.classes
+        known = {"input_shape": input_shape(keys), "class_names": classes}
+        known["num_classes"] = classes and len(classes)  # type: ignore[assignment]
+        parameters = inspect.signature(self._make_model).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        arguments = {name: value for name, value in known.items() if value and name in parameters}
+        for section in ("model", "training.model"):
+            wanted = keys.unread(section) if takes_any else parameters.keys() - {"input_shape"}
+            given = {name: keys.take(f"{section}.{name}") for name in wanted}
+            arguments |= {name: value for name, value in given.items() if value is not None}
+        try:
+            inspect.signature(self._make_model).bind(**arguments)
+        except TypeError as error:
+            raise ArgumentError(
+                f"The model's function is {error}. Set it under `model`."
+            ) from error
+        before = set(sys.modules)
+        self._seed_frameworks()
+        model = self._make_model(**arguments)
+        if {"torch", "keras"} & sys.modules.keys() - before:  # It imported one, as yet unseeded.
+            self._seed_frameworks()
+            model = self._make_model(**arguments)
+        return model
+
+    def imported(self, key: str, name: object) -> Any:
+        module, _, attribute = str(name).strip().rpartition(":")
+        module = module.strip().removesuffix(".py").replace("/", ".").strip(".")
+        if not (module and attribute):
+            raise ArgumentError(f"{key} must be written module:function, not {brief(name)}.")
+        try:
+            loaded = _import(module)
+        except ImportError as error:
+            raise ModelError(
+                f"{key}: cannot import {module} ({first_line(error)}). Modules are looked for "
+                f"in {self._folder.absolute()}, the current folder and Python's path."
+            ) from error
+        try:
+            return operator.attrgetter(attribute.strip())(loaded)
+        except AttributeError:
+            names = [each for each, v in vars(loaded).items() if callable(v) and each[0] != "_"]
+            advice = choices_for(attribute, names).partition("The choices")[0]
+            raise ArgumentError(f"{key}: {module} has no {attribute}. {advice}".strip()) from None
+
+    def _named(self, *paths: str, needed: bool = True) -> Any:
+        for path in paths:
+            if not isinstance(self._keys.peek(path), Mapping | None):
+                return self.imported(path, self._keys.take(path))
+        if needed:
+            raise ArgumentError(f"The config has no {paths[0]}. Give it as module:function.")
+        return None
+
+    def _loss(self) -> Any:
+        """A function, a class or a function that makes one, or the name of one of Keras's."""
+        name = self._keys.take("training.loss", "loss")
+        if ":" not in str(name):
+            return name
+        return _instance(self.imported("loss", name))
+
+    def _metrics(self, given: Any) -> Any:
+        def one(name: Any) -> Any:
+            return _instance(self.imported("metrics", name)) if ":" in str(name) else name
+
+        if isinstance(given, Mapping):
+            return {key: one(name) for key, name in given.items()}
+        return [one(name) for name in (given if isinstance(given, list | tuple) else [given])]
+
+    def _seed_frameworks(self) -> None:
+        random.seed(self._seed)
+        np.random.seed(self._seed)
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(self._seed)
+        if keras := sys.modules.get("keras"):
+            keras.utils.set_random_seed(self._seed)
+
+
+def _import(module: str) -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # or it notes the end of every epoch
+    return importlib.import_module(module)
+
+
+def _instance(found: Any) -> Any:
+    is_maker = inspect.isclass(found) or (
+        inspect.isfunction(found) and not inspect.signature(found).parameters
+    )
+    return found() if is_maker else found
+
+
+def _mapping(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ArgumentError(f"{key} must map names to values, unlike {brief(value)}.")
+    return dict(value)
