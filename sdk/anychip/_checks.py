@@ -23,8 +23,9 @@ def choices_for(wrong: object, known: Collection[str]) -> str:
 
     if not known:
         return "There are none."
-    nearest = difflib.get_close_matches(wrong[:80], known, n=1) if isinstance(wrong, str) else []
-    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    names = {name.lower(): name for name in known}
+    nearest = isinstance(wrong, str) and difflib.get_close_matches(wrong[:80].lower(), names, n=1)
+    guess = f"Did you mean {names[nearest[0]]!r}? " if nearest else ""
     return f"{guess}The choices are: {', '.join(sorted(known))}."
 
 

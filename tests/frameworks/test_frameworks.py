@@ -1,10 +1,7 @@
-"""Keras, Chainer and torch, really run. It is one file so that only one worker loads TensorFlow."""
+"""The adversarial step, exports and Keras's callbacks, really run on each framework."""
 
 import csv
 import json
-import socket
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -23,7 +20,7 @@ from tests.frameworks.stand_ins import (
     random_batch,
     random_weights,
 )
-from tests.helpers import ROOT, python
+from tests.helpers import python
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # theirs, of NumPy's API
 FRAMEWORKS = pytest.mark.parametrize("framework", [Torch, Keras, Chainer])
@@ -147,30 +144,6 @@ def test_the_updater_runs_in_a_stock_trainer_and_resumes(chainer, tmp_path):
         close({key: entry[key] for key in expected}, expected)
     assert len(log) == 4
     close(resumed.weights(), plain.weights(), 1e-7)
-
-
-def test_two_processes_give_the_weights_of_one(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        settings = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": probe.getsockname()[1],
-            "WORLD_SIZE": 2,
-        }
-    workers = []
-    for rank in (0, 1):
-        for key, value in (settings | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo"}).items():
-            monkeypatch.setenv(key, str(value))
-        workers.append(
-            subprocess.Popen(
-                [sys.executable, "-m", "tests.frameworks.two_processes", tmp_path], cwd=ROOT
-            )
-        )
-    alone = Torch(list(SHAPES), random_weights())
-    reported = [alone.step(random_batch(7)) for _ in range(3)][-1]
-    assert [worker.wait(120) for worker in workers] == [0, 0]
-    for rank in (0, 1):
-        with np.load(tmp_path / f"{rank}.npz") as theirs:
-            close(dict(theirs), alone.weights() | reported, 2e-6)
 
 
 def test_a_wrong_step_is_explained():

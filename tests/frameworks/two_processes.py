@@ -1,17 +1,49 @@
-"""Under torchrun: three steps on unequal shares of one batch, from unequal starting weights."""
+"""Under torchrun, from unequal starting weights: a detector, and three adversarial steps."""
 
+import os
 import sys
 
 import numpy as np
-from torch import distributed
 
+import anychip
+from tests.frameworks import learners
 from tests.frameworks.stand_ins import SHAPES, Torch, random_batch, random_weights
 
-distributed.init_process_group("gloo")
-rank = distributed.get_rank()
-nets = Torch(list(SHAPES), {key: array + rank for key, array in random_weights().items()})
-share = {key: (array[:2], array[2:])[rank] for key, array in random_batch(7).items()}
-for _ in range(3):
-    reported = nets.step(share)
-np.savez(f"{sys.argv[1]}/{rank}.npz", **nets.weights(), **reported)
-distributed.destroy_process_group()
+
+def fitted(model, pets, folder, epochs):
+    """Of 19 pictures in batches of 9, the shares are unequal, and the last is empty for rank 1."""
+    data = anychip.training.read_voc(pets)
+    config = {
+        "training": {"epochs": epochs, "batch_size": 9, "optimizer": {"SGD": {"lr": 0.03}}},
+        "data_augmentation": {"random_flip": {"mode": "horizontal"}},
+        "postprocessing": {"IoU_eval_thresh": 0.3},
+    }
+    return anychip.training.fit(
+        model,
+        data,
+        data,
+        config=config,
+        loss=learners.detector_loss,
+        detect=learners.detector_boxes,
+        preprocess=anychip.Preprocess(32, 16),
+        output_dir=folder,
+        resume=True,
+    )
+
+
+def main(folder, rank):
+    for epochs in (2, 4):
+        model = learners.detector()
+        model[2].bias.data += rank
+        run = fitted(model, f"{folder}/pets", f"{folder}/run-{rank}", epochs)
+
+    nets = Torch(list(SHAPES), {key: array + rank for key, array in random_weights().items()})
+    share = {key: (array[:2], array[2:])[rank] for key, array in random_batch(7).items()}
+    for _ in range(3):
+        reported = nets.step(share)
+    found = nets.weights() | reported | run.history | model.state_dict()
+    np.savez(f"{folder}/{rank}.npz", **found)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(os.environ["RANK"]))

@@ -16,6 +16,7 @@ from anychip.training.detection.files import (
     IMAGE_SUFFIXES,
     Index,
     NoSuchSplit,
+    as_float,
     child,
     existing,
     files_under,
@@ -104,22 +105,15 @@ def _parsed(document: Any, file: Path, folder: Path) -> tuple[list[LabelledImage
                 f"{file} lists {each['file_name']}, which is not under {folder}. "
                 "Add it, or name the folder of the images."
             )
-        width, height = (_number(each.get(side)) for side in ("width", "height"))
+        width, height = (as_float(each.get(side)) for side in ("width", "height"))
         size = (width, height) if width > 0 and height > 0 else None
         images.append(LabelledImage(picture, boxes[str(each["id"])], size))
     return images, [names[key] for key in places]
 
 
 def _corners(box: Any, file: Path) -> tuple[float, ...]:
-    numbers = list(map(_number, box))
+    numbers = list(map(as_float, box))
     if len(numbers) != 4 or not math.isfinite(sum(numbers)):
         raise FileError(f"A bbox in {file} must be x, y, width, height, not {brief(box)}.")
     x, y, width, height = numbers  # A box drawn from right to left has a negative width.
     return min(x, x + width), min(y, y + height), max(x, x + width), max(y, y + height)
-
-
-def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan

@@ -1,12 +1,14 @@
 """Finding a dataset's files, whatever their letter case and whichever machine listed them."""
 
 import itertools
+import math
 import operator
 import os
 import pathlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from anychip import _files, limits
 from anychip._files import path_text, reading
@@ -69,6 +71,14 @@ def lines_of(path: Path, limit: int = limits.JSON_BYTES) -> list[tuple[int, str]
             raise FileError(f"{path} is not UTF-8 text. Save it as that.") from error
     numbered = ((number, line.strip()) for number, line in enumerate(lines, 1))
     return [(n, line) for n, line in numbered if line.strip(",; \t") and not line.startswith("#")]
+
+
+def as_float(value: Any) -> float:
+    """NaN for what is no number, so that one check refuses both."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 class Index:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from anychip import _files, limits
 from anychip._documents import read_document
@@ -14,6 +15,7 @@ from anychip.training.detection.files import (
     IMAGE_SUFFIXES,
     Index,
     NoSuchSplit,
+    as_float,
     child,
     existing,
     files_under,
@@ -125,9 +127,9 @@ def _names(root: Path, pictures: list[Path]) -> list[str]:
 
 
 def _boxes(file: Path, classes: int) -> list[tuple[float, ...]]:
-    boxes = []
+    boxes: list[tuple[float, ...]] = []
     for number, line in lines_of(file, limits.IMAGE_LABEL_BYTES):
-        if number == 1 and not re.search(r"(?<!\w)\d", line):  # a header
+        if not boxes and not re.search(r"(?<!\w)\d", line):  # a title or a header
             continue
         try:
             boxes.append(_box(line, classes))
@@ -138,10 +140,10 @@ def _boxes(file: Path, classes: int) -> list[tuple[float, ...]]:
 
 def _box(line: str, classes: int) -> tuple[float, ...]:
     """From a centre and a size, or around an outline."""
-    cells = re.split(r"[\s;]+", line.partition("#")[0].strip(",; \t"))
-    if len(cells) == 1 or cells[0].endswith(","):  # Otherwise a comma is a decimal point.
-        cells = re.split(r"[\s,]+", " ".join(cells))
-    kind, *values = (float(cell.replace(",", ".")) for cell in cells)
+    cells = re.split(r"[\s;,]*[\s;][\s;,]*", line.partition("#")[0].strip(",; \t"))
+    if len(cells) < 5:  # Otherwise a comma inside a cell is a decimal point.
+        cells = ",".join(cells).split(",")
+    kind, *values = (as_float(cell.replace(",", ".")) for cell in cells)
     if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
         raise ValueError("it must be a class, the centre's x and y, a width and a height")
     if not (kind.is_integer() and 0 <= kind < classes):

@@ -13,6 +13,7 @@ from anychip.training.callbacks.base import Callback, Logs
 from anychip.training.callbacks.on_keras import NATIVE, Adapter, KerasLoop
 from anychip.training.config.optimizer import Optimizer
 from anychip.training.engines.base import Engine, Setup, check_same_weights
+from anychip.training.engines.tf_data import Source, arrays_of, as_array
 from anychip.training.feed import Feed, Minibatch
 from anychip.training.trees import mapped
 
@@ -92,7 +93,7 @@ class KerasEngine(KerasLoop, Engine):
             if self.setup.half == "float16" and not isinstance(model.optimizer, scaling):
                 model.compile(**self._arguments | {"optimizer": scaling(self.optimizer)})
             self._is_compiled = True
-        tensors = keras.tree.map_structure(tf.convert_to_tensor, _arrays(batch))
+        tensors = keras.tree.map_structure(tf.convert_to_tensor, arrays_of(batch))
         logs = model.test_step(tensors)  # with no tracing, which takes seconds
         if not model.trainable_weights:
             raise ArgumentError(f"{model.name} has no weights to train.")
@@ -109,23 +110,36 @@ class KerasEngine(KerasLoop, Engine):
         on_step: Callable[[], None],
     ) -> None:
         steps = _Steps(on_step)
+        training, validation = Source(train, lambda: steps.epoch), Source(val) if val else None
         adapted = [Adapter(each) if isinstance(each, Callback) else each for each in callbacks]
-        self.model.fit(
-            _dataset(train, lambda: steps.epoch),
-            validation_data=val and _dataset(val),
-            initial_epoch=epochs.start,
-            epochs=epochs.stop,
-            callbacks=[steps, *adapted],
-            shuffle=False,
-            verbose=0,
-        )
+
+        def check(*_: object) -> None:
+            for source in filter(None, (training, validation)):
+                source.check()
+
+        try:
+            self.model.fit(
+                training.dataset(),
+                validation_data=validation and validation.dataset(),
+                initial_epoch=epochs.start,
+                epochs=epochs.stop,
+                callbacks=[steps, keras.callbacks.LambdaCallback(on_epoch_end=check), *adapted],
+                shuffle=False,
+                verbose=0,
+            )
+        finally:  # With no batch at all, Keras may fail first.
+            check()
 
     def evaluate(self, feed: Feed) -> Logs:
-        logs: Logs = self.model.evaluate(_dataset(feed), verbose=0, return_dict=True)
+        source = Source(feed)
+        try:
+            logs: Logs = self.model.evaluate(source.dataset(), verbose=0, return_dict=True)
+        finally:
+            source.check()
         return logs
 
     def predict(self, inputs: Any) -> Any:
-        outputs = self.model.predict_on_batch(mapped(_array, inputs))
+        outputs = self.model.predict_on_batch(mapped(as_array, inputs))
         return mapped(lambda a: a.astype("f4") if "float" in a.dtype.name else a, outputs)
 
     def load_weights(self, path: str) -> None:
@@ -158,49 +172,6 @@ class _Steps(keras.callbacks.Callback):  # type: ignore[misc]
         self._on_step()
         if not np.isfinite(logs.get("loss", 0)):
             self.model.stop_training = True
-
-
-def _dataset(feed: Feed, epoch: Callable[[], int] = int) -> Any:
-    if isinstance(feed.data, tf.data.Dataset | keras.utils.PyDataset) and not feed.pictures:
-        return feed.data
-    first = feed.made(*feed.sample())
-    # The user's batches may differ on any axis. Ours differ in their boxes, and perhaps their size.
-    is_own = feed.examples is None and not feed.pictures
-    is_resized = bool(feed.pictures and feed.pictures.resolutions)
-    sides = (1, 2) if feed.pictures and feed.pictures.recipe.layout == "nhwc" else (2, 3)
-    inputs, targets = _arrays(first)
-    signature = (
-        _specs(inputs, None if is_own else sides * is_resized),
-        _specs(targets, None if is_own else (1,) * bool(first.labelled)),
-    )
-    dataset = tf.data.Dataset.from_generator(
-        lambda: map(_arrays, feed.batches(epoch())), output_signature=signature
-    )
-    # An iterator that is made for the next epoch must not start on it before the callbacks have.
-    options = tf.data.Options()
-    options.experimental_warm_start = False
-    return dataset.prefetch(1).with_options(options)
-
-
-def _specs(arrays: Any, open_axes: Sequence[int] | None) -> Any:
-    def spec(array: Any) -> Any:
-        varying = (0, *(range(1, array.ndim - 1) if open_axes is None else open_axes))
-        return tf.TensorSpec(
-            [None if a in varying else n for a, n in enumerate(array.shape)], array.dtype
-        )
-
-    return mapped(spec, arrays)
-
-
-def _arrays(batch: Minibatch) -> Any:
-    """tf.data takes a list for one tensor."""
-    parts = (batch.inputs, batch.targets)
-    return mapped(_array, tuple(tuple(each) if isinstance(each, list) else each for each in parts))
-
-
-def _array(value: Any) -> Any:
-    array = np.asarray(value)
-    return array.astype(keras.config.floatx()) if array.dtype == float else array
 
 
 def _metric(name: str, given: Any) -> Any:

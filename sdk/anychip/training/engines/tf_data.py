@@ -1,0 +1,110 @@
+"""A feed's batches as a tf.data.Dataset."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from anychip.frameworks import tensorflow_under
+from anychip.training.feed import Feed, Minibatch
+from anychip.training.trees import mapped
+
+tf = tensorflow_under(keras)
+
+
+class Source:
+    """Not `Dataset.from_generator`, which wraps our errors in TensorFlow's. It also makes malloc
+    return freed memory at once, for the whole process, which slows every step on a CPU.
+    """
+
+    def __init__(self, feed: Feed, epoch: Callable[[], int] = int) -> None:
+        self._feed, self._epoch = feed, epoch
+        self._pass = 0
+        self._batches: Iterator[Minibatch] = iter(())
+        self._error: Exception | None = None
+
+    def dataset(self) -> Any:
+        feed = self._feed
+        if isinstance(feed.data, tf.data.Dataset | keras.utils.PyDataset) and not feed.pictures:
+            return feed.data
+        self._signature = _signature(feed)
+        # The next epoch's iterator must not start on it before the callbacks have.
+        options = tf.data.Options()
+        options.experimental_warm_start = False
+        return (
+            tf.data.Dataset.range(1)
+            .map(lambda _: tf.numpy_function(self._begin, [], tf.int64))
+            .flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat())
+            .map(self._fetched)
+            .take_while(lambda is_batch, *_: is_batch)
+            .map(self._shaped)
+            .prefetch(1)
+            .with_options(options)
+        )
+
+    def check(self) -> None:
+        """Raise what ended the batches early, if anything did."""
+        if self._error:
+            raise self._error
+
+    def _begin(self) -> np.int64:
+        self._pass += 1
+        self._batches = self._feed.batches(self._epoch())
+        return np.int64(self._pass)
+
+    def _next(self, number: int) -> list[Any]:
+        """Whether there is a batch, and then its arrays. An earlier pass may still be asking."""
+        specs = tf.nest.flatten(self._signature)
+        try:
+            if number == self._pass and (batch := next(self._batches, None)):
+                found = zip(tf.nest.flatten(arrays_of(batch)), specs, strict=True)
+                return [True, *(np.asarray(a, spec.dtype.as_numpy_dtype) for a, spec in found)]
+        except Exception as error:
+            self._error = error
+        return [False, *(np.zeros(0, spec.dtype.as_numpy_dtype) for spec in specs)]
+
+    def _fetched(self, number: Any) -> tuple[Any, ...]:
+        kinds = [spec.dtype for spec in tf.nest.flatten(self._signature)]
+        is_batch, *tensors = tf.numpy_function(self._next, [number], [tf.bool, *kinds])
+        return tf.ensure_shape(is_batch, ()), *tensors
+
+    def _shaped(self, _: Any, *tensors: Any) -> Any:
+        tree = tf.nest.pack_sequence_as(self._signature, tensors)
+        return tf.nest.map_structure(
+            lambda t, s: tf.ensure_shape(t, s.shape), tree, self._signature
+        )
+
+
+def arrays_of(batch: Minibatch) -> Any:
+    """tf.data takes a list for one tensor."""
+    parts = (batch.inputs, batch.targets)
+    return mapped(as_array, tuple(tuple(p) if isinstance(p, list) else p for p in parts))
+
+
+def as_array(value: Any) -> Any:
+    array = np.asarray(value)
+    return array.astype(keras.config.floatx()) if array.dtype == float else array
+
+
+def _signature(feed: Feed) -> Any:
+    """The user's batches may differ on any axis. Ours differ in their boxes, and perhaps size."""
+    first = feed.made(*feed.sample())
+    is_own = feed.examples is None and not feed.pictures
+    is_resized = bool(feed.pictures and feed.pictures.resolutions)
+    sides = (1, 2) if feed.pictures and feed.pictures.recipe.layout == "nhwc" else (2, 3)
+    inputs, targets = arrays_of(first)
+    return (
+        _specs(inputs, None if is_own else sides * is_resized),
+        _specs(targets, None if is_own else (1,) * bool(first.labelled)),
+    )
+
+
+def _specs(arrays: Any, open_axes: Sequence[int] | None) -> Any:
+    def spec(array: Any) -> Any:
+        varying = (0, *(range(1, array.ndim - 1) if open_axes is None else open_axes))
+        return tf.TensorSpec(
+            [None if a in varying else n for a, n in enumerate(array.shape)], array.dtype
+        )
+
+    return mapped(spec, arrays)
