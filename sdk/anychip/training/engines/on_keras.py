@@ -161,6 +161,8 @@ class KerasEngine(KerasLoop, Engine):
 
 
 class _Steps(keras.callbacks.Callback):  # type: ignore[misc]
+    async_safe = True  # or Keras waits for each step's loss before it starts the next
+
     def __init__(self, on_step: Callable[[], None]) -> None:
         super().__init__()
         self.epoch, self._on_step = 0, on_step
