@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard backends/anychip_cpu/native/* simulators/anychip_sim/xilinx/native/*)
+NATIVE := $(wildcard backends/*/native/* sdk/*/*/native/* simulators/*/*/native/*)
 DEMO_ENV := $(if $(filter cuda-sim%,$(ANYCHIP_BACKEND)),.venv-cuda,.venv)
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 

@@ -25,6 +25,7 @@ setup(
     packages=list(roots),
     package_dir={name: f"{root}/{name}" for name, root in roots.items() if "." not in name},
     ext_modules=[
+        native("anychip.data", "sdk/anychip/data/native"),
         native("anychip_cpu", "backends/anychip_cpu/native"),
         native("anychip_sim.xilinx", "simulators/anychip_sim/xilinx/native"),
     ],

@@ -9,7 +9,7 @@ import cv2
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks import ascend, detection, images, models, report, training, xilinx
+from benchmarks import ascend, datasets, detection, images, models, report, training, xilinx
 from benchmarks.harness import Result
 
 
@@ -31,6 +31,7 @@ def main(
         *xilinx.cases(),
         *detection.cases(),
         *training.cases(),
+        *datasets.cases(),
     ]
     chosen = [case for case in every if all(word.lower() in case[0].lower() for word in words)]
     if not chosen:

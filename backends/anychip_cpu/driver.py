@@ -21,11 +21,12 @@ from anychip.hal import (
     Resampling,
     Rgb,
     Yuv,
+    usable_cores,
 )
 from anychip_cpu import _native, codecs
 from anychip_cpu.kernels import Kernels, lower
 from anychip_cpu.memory import Pool
-from anychip_cpu.workers import Workers, usable_cores
+from anychip_cpu.workers import Workers
 
 
 class CpuDriver(Driver[Pixels]):

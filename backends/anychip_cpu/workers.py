@@ -6,12 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # A container may be given only some of them.
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class Workers:
     """The calling thread works too, so a single picture never waits for another thread."""
 

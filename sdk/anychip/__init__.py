@@ -23,7 +23,8 @@ from anychip.geometry import Geometry
 from anychip.recipe import Preprocess
 
 if TYPE_CHECKING:
-    from anychip import training
+    from anychip import compat as compat
+    from anychip import data, training
     from anychip.batch import Batch
     from anychip.bundle import Bundle
     from anychip.compiler import compile
@@ -61,6 +62,7 @@ __all__ = [
     "UnavailableError",
     "Validation",
     "compile",
+    "data",
     "deploy",
     "nms",
     "open",
@@ -89,7 +91,7 @@ _ON_FIRST_USE = {
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
-        if name in ("compat", "training"):
+        if name in ("compat", "data", "training"):
             return importlib.import_module(f"anychip.{name}")
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'anychip' has no attribute {name!r}")

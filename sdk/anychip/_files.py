@@ -57,3 +57,21 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             os.unlink(partial)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other runs out of it. The lock ends with its process."""
+    import filelock
+
+    lock = filelock.FileLock(os.path.join(folder, ".lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FileError(f"Another run is using {folder}. Stop it, or name another.") from None
+    except OSError as error:
+        raise FileError(f"Cannot use {folder}: {error.strerror}. Name another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()

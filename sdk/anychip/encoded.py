@@ -77,7 +77,7 @@ class Encoded:
         size = checked_size(*header.size, name, ImageError)
         progressive = bool(header.info.get("progressive") or header.info.get("interlace"))
         return cls(
-            data, name, codec, size, _orientation(header), len(header.getbands()), progressive
+            data, name, codec, size, orientation_of(header), len(header.getbands()), progressive
         )
 
     def in_pillow(self) -> ImageFile.ImageFile:
@@ -139,7 +139,7 @@ def _codec(name: str, head: bytes) -> Codec:
     )
 
 
-def _orientation(header: Image.Image) -> int:
+def orientation_of(header: Image.Image) -> int:
     if header.format == "JPEG" and not header.info.keys() & {"exif", "xmp"}:
         return 1
     try:

@@ -14,6 +14,10 @@ CHECKPOINT_BYTES = 256 * GIB
 COCO_BYTES = 2 * GIB  # COCO's own training set has 450 MB.
 IMAGE_LABEL_BYTES = 16 * MIB  # of one picture's XML or text file
 
+RECORD_BYTES = 2 * GIB - 1  # protobuf's own limit
+SHARD_BYTES = 1 << 44
+SHARDS = 20_000  # in a split, so that the manifest is within JSON_BYTES
+
 JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
 YAML_BYTES = 1 * MIB
 FORMULA_CHARACTERS = 10_000

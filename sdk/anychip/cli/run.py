@@ -3,11 +3,11 @@ import sys
 from collections.abc import Iterable, Iterator
 
 import click
-from rich.progress import MofNCompleteColumn, Progress
 
 import anychip
+from anychip._bar import bar
 from anychip.cli import _inputs, _results
-from anychip.cli._shared import backend_option, console, json_option, preprocess_option, report
+from anychip.cli._shared import backend_option, json_option, preprocess_option, report
 
 
 @click.command()
@@ -50,24 +50,11 @@ def command(
         loaded = device.load(model, preprocess=preprocess)
         if not loaded.recipe and not any(map(_inputs.is_array_file, paths)):
             raise click.UsageError(f"{model} has no recipe for images. Pass --preprocess FILE.")
-        with _progress_bar() as bar:
-            tracked = bar.track(records(loaded), len(paths), description="Running")
+        with bar() as shown:
+            tracked = shown.track(records(loaded), len(paths), description="Running")
             (_print_json if as_json else _print_text)(tracked)
     if failures:
         sys.exit(1)
-
-
-def _progress_bar() -> Progress:
-    errors = console(stderr=True)
-    errors.soft_wrap = True
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=errors,
-        transient=True,
-        disable=not errors.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),  # Results scroll above the bar, or go to their file.
-    )
 
 
 def _print_text(records: Iterable[_results.Record]) -> None:

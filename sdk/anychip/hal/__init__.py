@@ -5,6 +5,7 @@ translates to its vendor's calls, and declares its limits as data.
 """
 
 from anychip._checks import brief, choice, choices_for, first_line, flag, integer
+from anychip._cores import usable_cores
 from anychip._documents import read_document
 from anychip._imports import check_triton_can_load
 from anychip.agreement import mostly_differ
@@ -87,5 +88,6 @@ __all__ = [
     "mostly_differ",
     "progress",
     "read_document",
+    "usable_cores",
     "with_jpeg_size",
 ]

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from anychip._checks import choice
+from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split, subfolders
 from anychip.errors import ArgumentError, FileError
 from anychip.labelled import as_classes, read_arrays
 from anychip.labels import read_labels
@@ -64,7 +65,7 @@ class Splits:
             try:
                 place = named or root
                 return place and reader(place, None if named else split, classes=classes, **more)
-            except files.NoSuchSplit:
+            except NoSuchSplit:
                 return None
 
         train = read(own[0], "train")
@@ -125,10 +126,10 @@ def _divided(data: DetectionData | Classified, keys: Keys) -> tuple[Any, Any]:
 
 def _read_folders(path: Path, split: str | None, classes: Sequence[str] | None) -> Classified:
     """A folder of pictures for each class."""
-    root = files.existing(path)
-    if not (folder := root if split is None else files.child(root, *files.names_of_split(split))):
-        raise files.NoSuchSplit(root, str(split))
-    found = {f.name: files.files_under(f, files.IMAGE_SUFFIXES) for f in files.subfolders(folder)}
+    root = existing(path)
+    if not (folder := root if split is None else child(root, *names_of_split(split))):
+        raise NoSuchSplit(root, str(split))
+    found = {f.name: files_under(f, files.IMAGE_SUFFIXES) for f in subfolders(folder)}
     found = {name: pictures for name, pictures in found.items() if pictures}
     places = {name.casefold(): place for place, name in enumerate(classes or found)}
     if not found:
@@ -142,10 +143,10 @@ def _read_folders(path: Path, split: str | None, classes: Sequence[str] | None) 
 
 def _read_npz(path: Path, split: str | None, classes: Sequence[str] | None) -> Classified:
     """`inputs` and `labels`, as `anychip validate` takes. A folder has a file for each split."""
-    root = files.existing(path)
-    names = (f"{name}.npz" for name in files.names_of_split(split or ""))
-    if not (file := root if split is None else files.child(root, *names)):
-        raise files.NoSuchSplit(root, str(split))
+    root = existing(path)
+    names = (f"{name}.npz" for name in names_of_split(split or ""))
+    if not (file := root if split is None else child(root, *names)):
+        raise NoSuchSplit(root, str(split))
     arrays = read_arrays(file)
     if not arrays.keys() >= {"inputs", "labels"}:
         raise FileError(f"{file} needs `inputs` and `labels`. Save those with numpy.savez.")

@@ -6,9 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
+from anychip._bar import bar
 from anychip._files import replacing
 from anychip.errors import UnavailableError
 from anychip.training.callbacks.base import Callback, Logs, Loop
@@ -22,19 +20,11 @@ class Display(Callback):
 
     def __init__(self, epochs: int, steps: int | None, *, quiet: bool) -> None:
         self._epochs, self._steps, self._began = epochs, steps, 0.0
-        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
-        self.bar = Progress(
-            *Progress.get_default_columns(),
-            MofNCompleteColumn(),
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-            disable=quiet or not self._console.is_terminal,
-        )
+        self.bar = bar(quiet=quiet)
         self._task = self.bar.add_task("Starting", total=steps)
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self.bar.console.print(text)
 
     def step(self) -> None:
         self.bar.advance(self._task)

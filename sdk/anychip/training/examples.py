@@ -113,7 +113,9 @@ class _Pairs:
         return len(self.data)
 
     def take(self, indices: Indices) -> tuple[Any, Any]:
-        pairs = [pair_of(self.data[index], "example") for index in indices.tolist()]
+        together = getattr(self.data, "__getitems__", None)  # torch's way to fetch a batch
+        rows = together(indices.tolist()) if together else [self.data[i] for i in indices.tolist()]
+        pairs = [pair_of(row, "example") for row in rows]
         inputs, targets = zip(*pairs, strict=True)
         return _stacked(inputs), _stacked(targets)
 

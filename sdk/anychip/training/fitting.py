@@ -8,10 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import filelock
 
 from anychip._checks import brief
-from anychip._files import Path, path_text
+from anychip._files import Path, locked, path_text
 from anychip.errors import ArgumentError, FileError
 from anychip.recipe import RecipeSource
 from anychip.spec import DeviceSpec
@@ -132,14 +131,7 @@ def fit(
 @contextlib.contextmanager
 def _claimed(folder: pathlib.Path, overwrite: bool, resume: bool) -> Iterator[Checkpoint | None]:
     """Keeps other runs out of the folder, and gives the checkpoint to resume from."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileError(f"Another run is using {folder}. Stop it, or name another.") from None
-    except OSError as error:
-        raise FileError(f"Cannot use {folder}: {error.strerror}.") from error
-    try:
+    with locked(folder):
         has_checkpoint = (folder / CHECKPOINT).exists()
         if resume and not (overwrite or has_checkpoint) and records.files_of_run(folder):
             raise FileError(f"{folder} holds a run with no {CHECKPOINT}, so it cannot be resumed.")
@@ -147,8 +139,6 @@ def _claimed(folder: pathlib.Path, overwrite: bool, resume: bool) -> Iterator[Ch
         for partial in folder.glob("**/.anychip-*"):  # of a run that was killed as it wrote
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
         yield Checkpoint.load(folder / CHECKPOINT) if resume and has_checkpoint else None
-    finally:
-        lock.release()
 
 
 def _settings(plan: Plan, training: Feed) -> dict[str, Any]:

@@ -10,18 +10,10 @@ from typing import Any
 from anychip import _files, limits
 from anychip._checks import brief
 from anychip._files import reading
+from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split
 from anychip.errors import FileError
 from anychip.training.detection.dataset import DetectionData, LabelledImage, gathered
-from anychip.training.detection.files import (
-    IMAGE_SUFFIXES,
-    Index,
-    NoSuchSplit,
-    as_float,
-    child,
-    existing,
-    files_under,
-    names_of_split,
-)
+from anychip.training.detection.files import IMAGE_SUFFIXES, Index, as_float
 
 
 def read_coco(

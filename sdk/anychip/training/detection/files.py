@@ -1,65 +1,18 @@
-"""Finding a dataset's files, whatever their letter case and whichever machine listed them."""
+"""Lists of a dataset's files, whichever machine made them."""
 
 import itertools
 import math
 import operator
-import os
-import pathlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from anychip import _files, limits
-from anychip._files import path_text, reading
+from anychip import limits
+from anychip._files import reading
 from anychip.errors import FileError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp"})
-_SPLITS = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
-
-
-class NoSuchSplit(FileError):
-    def __init__(self, root: Path, split: str) -> None:
-        super().__init__(f"{root} has no {split} split. Name the split's own folder or file.")
-
-
-def existing(path: _files.Path) -> Path:
-    found = pathlib.Path(path_text(path)).expanduser()
-    if not found.exists():
-        raise FileError(f"There is no dataset at {found}. Check the path.")
-    return found
-
-
-def names_of_split(split: str) -> tuple[str, ...]:
-    name = split.strip().lower()
-    return (name, *next((names for names in _SPLITS if name in names), ()))
-
-
-def child(folder: Path | None, *names: str) -> Path | None:
-    """The first of `names` that `folder` has."""
-    if folder is None or not folder.is_dir():
-        return None
-    entries = {name.lower(): name for name in _visible(folder)}
-    return next((folder / entries[n.lower()] for n in names if n.lower() in entries), None)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return [folder / name for name in _visible(folder) if (folder / name).is_dir()]
-
-
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """In a fixed order. It follows links to folders, but none twice."""
-    found, seen, waiting = [], set(), [folder]
-    while waiting:
-        if (real := (current := waiting.pop()).resolve()) in seen:
-            continue
-        seen.add(real)
-        for path in (current / name for name in _visible(current)):
-            if path.suffix.lower() in suffixes:
-                found.append(path)
-            elif path.is_dir():
-                waiting.append(path)
-    return sorted(found)
 
 
 def lines_of(path: Path, limit: int = limits.JSON_BYTES) -> list[tuple[int, str]]:
@@ -105,11 +58,3 @@ class Index:
         if agreement(best) == agreement(second):
             raise FileError(f"{name} could mean {best} or {second}. Remove or rename one.")
         return best
-
-
-def _visible(folder: Path) -> list[str]:
-    """Without hidden files, such as those that macOS leaves beside each picture."""
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith((".", "__MACOSX")))
-    except OSError as error:
-        raise FileError(f"Cannot read {folder}: {error.strerror}. Check the path.") from error

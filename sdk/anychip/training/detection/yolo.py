@@ -8,20 +8,11 @@ from typing import Any
 
 from anychip import _files, limits
 from anychip._documents import read_document
+from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split
 from anychip.errors import FileError
 from anychip.labels import read_labels
 from anychip.training.detection.dataset import RELATIVE, DetectionData, LabelledImage, gathered
-from anychip.training.detection.files import (
-    IMAGE_SUFFIXES,
-    Index,
-    NoSuchSplit,
-    as_float,
-    child,
-    existing,
-    files_under,
-    lines_of,
-    names_of_split,
-)
+from anychip.training.detection.files import IMAGE_SUFFIXES, Index, as_float, lines_of
 
 _DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 _NAME_FILES = (*_DESCRIPTIONS, "classes.txt", "classes.names", "obj.names", "_darknet.labels")

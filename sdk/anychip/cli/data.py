@@ -1,0 +1,132 @@
+import sys
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import click
+from rich.filesize import decimal
+
+import anychip
+from anychip.cli._shared import json_option, print_json, print_table, printable, report
+
+if TYPE_CHECKING:
+    from anychip.data import Inspection
+
+_MOST_PROBLEMS = 20
+
+
+@click.group()
+def command() -> None:
+    """Convert and inspect datasets."""
+
+
+@command.command()
+@click.argument("paths", nargs=-1, metavar="ROOT OUTPUT")
+@click.option("--split", "splits", multiple=True, help="Only this one. Repeat it for more.")
+@click.option("--shards", default=1000, show_default=True, help="For each split.")
+@click.option(
+    "--divisor",
+    type=int,
+    help="An id is class x divisor + instance.  [default: 1000 for whole ids, else 65536]",
+)
+@click.option(
+    "--rgb-labels",
+    type=click.Choice(["deeplab2", "coco"], case_sensitive=False),
+    help="deeplab2: R is the class, 256 G + B the instance. coco: the id is R + 256 G + 65536 B.",
+)
+@click.option("--workers", type=int, help="Threads.  [default: one for each core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option("--overwrite", is_flag=True, help="Replace shards that another tool wrote.")
+@click.option("--dvps_root", metavar="ROOT", help="deeplab2's flag.")
+@click.option("--output_dir", metavar="OUTPUT", help="deeplab2's flag.")
+@click.option(
+    "--panoptic_divisor",
+    type=int,
+    help="deeplab2's flag: --divisor, and unless it is 0, deeplab2's meaning for RGB labels.",
+)
+def dvps(
+    paths: tuple[str, ...],
+    dvps_root: str | None,
+    output_dir: str | None,
+    panoptic_divisor: int | None,
+    divisor: int | None,
+    **options: Any,
+) -> None:
+    """Convert depth-aware video panoptic data to deeplab2's TFRecords.
+
+    ROOT holds the train, val and test folders. Run it again to resume.
+    """
+    places = [each for each in (dvps_root, *paths, output_dir) if each is not None]
+    if len(places) != 2:
+        raise click.UsageError("Give ROOT and OUTPUT, once each.")
+    if panoptic_divisor is not None:
+        if divisor is not None:
+            raise click.UsageError("Give only one of --divisor and --panoptic_divisor.")
+        divisor = panoptic_divisor
+        options["rgb_labels"] = options["rgb_labels"] or ("deeplab2" if divisor else None)
+    done = anychip.data.convert_dvps(*places, panoptic_divisor=divisor, **options)
+    for name, split in done.splits.items():
+        size = decimal(sum(shard.bytes for shard in split.shards.values()))
+        ids = f"divisor {split.panoptic_divisor}" if split.panoptic_divisor else "images only"
+        click.echo(f"{name}: {split.records:,} records of {split.images:,} frames, {size}, {ids}")
+    click.echo(printable(f"{places[1]}: wrote {done.written} shards, and kept {done.kept}"))
+
+
+@command.command()
+@click.argument("path")
+@click.option("--split", help="Only this one.")
+@click.option("--divisor", type=int, help="For shards that have no manifest.")
+@click.option("--picture", metavar="FILE", help="Draw a frame with its labels and depth.")
+@click.option("--record", default=0, type=click.IntRange(0), help="The one to draw.  [default: 0]")
+@json_option
+def inspect(
+    path: str,
+    split: str | None,
+    divisor: int | None,
+    picture: str | None,
+    record: int,
+    as_json: bool,
+) -> None:
+    """Check and count a folder of shards, or one shard.
+
+    The exit status is 1 if any is damaged or missing.
+    """
+    from anychip.data.picture import check_picture_name
+
+    if picture:
+        check_picture_name(picture)
+    found = anychip.data.inspect_dvps(path, split, panoptic_divisor=divisor)
+    if as_json:
+        print_json({name: attrs.asdict(each) for name, each in found.items()})
+    else:
+        print_table([row for name, each in found.items() for row in _rows(name, each)])
+    problems = [problem for each in found.values() for problem in each.problems]
+    for problem in problems[:_MOST_PROBLEMS]:
+        report(problem)
+    if problems[_MOST_PROBLEMS:]:
+        report(f"There are {len(problems) - _MOST_PROBLEMS} more. --json lists them all.")
+    if picture:
+        best = max(found, key=lambda name: (not found[name].problems, found[name].labelled))
+        data = anychip.data.read_dvps(path, best, panoptic_divisor=divisor)
+        if record >= len(data):
+            raise click.UsageError(f"The records of {best} are 0 to {len(data) - 1}.")
+        anychip.data.draw_sample(data[record], picture)
+        click.echo(printable(f"Drew record {record} of {best} in {picture}"), err=True)
+    sys.exit(int(bool(problems)))
+
+
+def _rows(name: str, split: "Inspection") -> list[tuple[object, ...]]:
+    state = f"{len(split.problems)} problems" if split.problems else "all sound"
+    if not split.has_manifest:
+        state += ". With no manifest, a shard that was cut between records passes."
+    labelled, size = f"{split.labelled:,} labelled", decimal(split.bytes)
+    rows = {
+        "Records": f"{split.records:,} in {split.sequences:,} sequences, {labelled}",
+        "Shards": f"{split.shards:,} ({split.empty_shards:,} empty), {size}, {state}",
+        "Sizes": ", ".join(f"{size} ({count:,})" for size, count in split.sizes.items()),
+    }
+    if split.labelled:
+        shares = ", ".join(f"{kind}: {share:.2%}" for kind, share in split.class_shares.items())
+        rows["Divisor"] = str(split.panoptic_divisor or "unknown. Give --divisor for the classes.")
+        rows |= {"Classes": shares} if shares else {}
+        rows["Depth"] = f"measured at {split.depth_share:.1%} of the pixels"
+    return [("" if at else name, *row) for at, row in enumerate(rows.items())]

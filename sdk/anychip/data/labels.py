@@ -1,0 +1,65 @@
+"""From a frame's label files to panoptic ids, each of which is class * divisor + instance."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip.data import png
+from anychip.encoded import Encoded
+from anychip.errors import ImageError
+
+RgbLabels = Literal["deeplab2", "coco"]
+RGB_LABELS: tuple[RgbLabels, ...] = get_args(RgbLabels)
+Layout = Literal["ids", "two files"] | RgbLabels
+LARGEST_ID = 2**31 - 1
+
+
+@attrs.frozen
+class Coding:
+    layout: Layout
+    divisor: int
+
+    @staticmethod
+    def usual_divisor(layout: Layout) -> int:
+        """Cityscapes stores whole ids. Where the parts are apart, deeplab2 joins them by 65536."""
+        return 1000 if layout in ("ids", "coco") else 65536
+
+    def ids(self, files: Sequence[Path]) -> NDArray[np.int32]:
+        if self.layout == "ids":
+            return one_channel(files[0])
+        if self.layout == "two files":
+            return self._joined(one_channel(files[0]), one_channel(files[1]), files[1])
+        red, green, blue = _three_channels(files[0])
+        if self.layout == "coco":
+            return np.asarray(blue << 16 | green << 8 | red)
+        return self._joined(red, green << 8 | blue, files[0])
+
+    def _joined(self, classes: Any, instances: Any, file: Path) -> NDArray[np.int32]:
+        if (most := int(instances.max())) >= self.divisor:
+            raise ImageError(
+                f"{file} has instance {most}, which a divisor of {self.divisor} would turn into "
+                "another class. Raise the divisor."
+            )
+        if (top := int(classes.max())) * self.divisor + most > LARGEST_ID:
+            raise ImageError(
+                f"Class {top} of {file} overflows 32 bits with a divisor of {self.divisor}. "
+                "Lower the divisor."
+            )
+        classes *= self.divisor
+        classes += instances
+        return np.asarray(classes)
+
+
+def one_channel(path: Path) -> NDArray[np.int32]:
+    return png.samples(Encoded.read(path)).astype("<i4")
+
+
+def _three_channels(path: Path) -> list[Any]:
+    array = png.samples(file := Encoded.read(path))
+    if array.ndim == 2:  # A PNG optimiser has given it a palette.
+        array = np.asarray(file.in_pillow().convert("RGBA"))
+    return [array[..., channel].astype("<i4") for channel in range(3)]

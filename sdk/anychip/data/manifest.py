@@ -1,0 +1,82 @@
+"""manifest.json: what each shard should hold, as a TFRecord file cannot say that it is whole."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+from attrs.validators import ge, instance_of, le, optional
+
+from anychip import limits
+from anychip._documents import read_document, write_document
+from anychip.data import tfrecord
+from anychip.errors import FileError
+
+MANIFEST = "manifest.json"
+FORMAT, FORMAT_VERSION = "anychip-dvps", 1
+SHARD_NAME = re.compile(r"(?P<split>[^.].*)-(?P<index>\d{5})-of-(?P<count>\d{5})\.tfrecord")
+_COUNT = (instance_of(int), ge(0))
+
+
+def shard_name(split: str, index: int, count: int) -> str:
+    return f"{split}-{index:05}-of-{count:05}.tfrecord"
+
+
+@attrs.frozen
+class ShardEntry:
+    records: int = attrs.field(validator=_COUNT)
+    bytes: int = attrs.field(validator=_COUNT)
+    checksum: str
+    source: str  # a digest of the files and the options that made it
+
+    def checked_records(self, path: Path) -> list[tfrecord.Record]:
+        found = tfrecord.records_of(path)
+        if len(found) != self.records:
+            raise tfrecord.damaged(path, f"it has {len(found)} records of {self.records}")
+        if tfrecord.checksum(record.crc for record in found) != self.checksum:
+            raise tfrecord.damaged(path, "its records are not those in the manifest")
+        return found
+
+
+EMPTY = ShardEntry(0, 0, tfrecord.checksum([]), "")
+
+
+@attrs.frozen(kw_only=True)
+class SplitEntry:
+    complete: bool  # Until it is, `shards` are an earlier run's.
+    images: int = attrs.field(validator=_COUNT)
+    records: int = attrs.field(validator=_COUNT)
+    # None for a split with no labels
+    panoptic_divisor: int | None = attrs.field(validator=optional([instance_of(int), ge(1)]))
+    shard_count: int = attrs.field(validator=[instance_of(int), ge(1), le(limits.SHARDS)])
+    shards: Mapping[str, ShardEntry]  # by name, without the empty ones
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        shards = {name: ShardEntry(**entry) for name, entry in data["shards"].items()}
+        return cls(**{**data, "shards": shards})
+
+
+def read_manifest(folder: Path) -> dict[str, SplitEntry] | None:
+    """None if there is none, or only another tool's."""
+    if not (path := folder / MANIFEST).exists():
+        return None
+    data = read_document(path)
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        return None
+    if (version := data.get("format_version")) != FORMAT_VERSION:
+        raise FileError(
+            f"{path} has format {version}, and this anychip reads {FORMAT_VERSION}. "
+            "Upgrade anychip."
+        )
+    try:
+        return {name: SplitEntry.of(entry) for name, entry in data["splits"].items()}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise FileError(f"{path} is damaged. Copy it again, or convert with overwrite.") from error
+
+
+def write_manifest(folder: Path, splits: Mapping[str, SplitEntry]) -> None:
+    entries = {name: attrs.asdict(splits[name]) for name in sorted(splits)}
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION, "splits": entries}
+    write_document(folder / MANIFEST, document)

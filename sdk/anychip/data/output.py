@@ -1,0 +1,86 @@
+"""The folder that a conversion writes to."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from anychip._files import locked
+from anychip._folders import visible
+from anychip.data.manifest import MANIFEST, SHARD_NAME, SplitEntry, read_manifest
+from anychip.errors import FileError
+
+_RECEIPTS = ".receipts"  # what a run has finished, until the manifest says so
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """Keeps other runs out, and gives the permit that this one's tasks look for."""
+    with locked(folder):
+        try:
+            _sweep(folder)
+            (folder / _RECEIPTS).mkdir(exist_ok=True)
+            (permit := folder / _RECEIPTS / f"{os.urandom(8).hex()}.permit").touch()
+            yield permit
+        except OSError as error:
+            raise FileError(f"Cannot write {error.filename}: {error.strerror}.") from error
+        finally:
+            _sweep(folder)
+
+
+def earlier(folder: Path, splits: Collection[str], *, overwrite: bool) -> dict[str, SplitEntry]:
+    """The manifest's entries. Files that it does not account for are not ours to replace."""
+    try:
+        entries = read_manifest(folder)
+    except FileError:
+        if not overwrite:
+            raise
+        entries = None
+    foreign = [path for name in {*splits} - {*(entries or ())} for path in _shards(folder, name)]
+    if entries is None and (folder / MANIFEST).exists():
+        foreign.append(folder / MANIFEST)
+    if foreign and not overwrite:
+        raise FileError(
+            f"{min(foreign)} is not from an earlier run of this. Name another folder, or ask to "
+            "overwrite it."
+        )
+    return entries or {}
+
+
+def check_space(folder: Path, sizes: Mapping[Path, int]) -> None:
+    needed = sum(size for path, size in sizes.items() if not path.is_file())
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if needed > free:
+        raise FileError(
+            f"The shards need {needed / 1e6:,.1f} MB, and {folder} has {free / 1e6:,.1f} MB of "
+            "free space. Make room, or name another folder."
+        )
+
+
+def drop_other_counts(folder: Path, splits: Collection[str], count: int) -> None:
+    """Or a reader of `train*` would get each record twice."""
+    for path in (path for split in splits for path in _shards(folder, split)):
+        if not path.name.endswith(f"-of-{count:05}.tfrecord"):
+            path.unlink()
+
+
+def drop_receipts(folder: Path, splits: Collection[str]) -> None:
+    for split in splits:
+        for receipt in (folder / _RECEIPTS).glob(f"{split}-*"):
+            receipt.unlink()
+
+
+def _shards(folder: Path, split: str) -> list[Path]:
+    names = (SHARD_NAME.fullmatch(name) for name in (visible(folder) if folder.is_dir() else ()))
+    return [folder / name[0] for name in names if name and name["split"] == split]
+
+
+def _sweep(folder: Path) -> None:
+    """Also of what a killed run or worker left."""
+    for pattern in (f"{_RECEIPTS}/*.permit", ".anychip-*", f"{_RECEIPTS}/.anychip-*"):
+        for path in folder.glob(pattern):
+            with contextlib.suppress(OSError):
+                path.unlink()
+    with contextlib.suppress(OSError):  # It stays if it has receipts.
+        (folder / _RECEIPTS).rmdir()
