@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -144,8 +145,8 @@ def _convert(name: str, seconds: float) -> list[Result]:
 
         def write_only() -> None:
             output.mkdir()
-            for shard in range(shards):
-                (output / str(shard)).write_bytes(block)
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(lambda at: (output / str(at)).write_bytes(block), range(shards)))
 
         def synced(call: Callable[[], object]) -> Callable[[], object]:
             return lambda: (call(), os.sync())  # type: ignore[func-returns-value]

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from anychip.encoded import Encoded
 from anychip.errors import FileError, ImageError
 from anychip.spec import DeviceSpec
 
+Reader = Callable[[Frame], tfrecord.Part]
+
 
 @attrs.frozen(kw_only=True)
 class Task:
@@ -42,8 +44,11 @@ class Task:
         for entry in (_entry_in(receipt), self.listed):
             if entry and entry.source == source and self._is_whole(entry):
                 return entry, False
+        # A pair's second frame is the next one's first.
+        last = functools.lru_cache(1)
+        record = functools.partial(self._record, last(self._image), last(self._label))
         with replacing(self.path) as file:
-            crcs = [tfrecord.write_record(file, example.encoded(each)) for each in self._examples()]
+            crcs = [tfrecord.write_record(file, record(*pair)) for pair in self.pairs]
             entry = ShardEntry(len(crcs), file.tell(), tfrecord.checksum(crcs), source)
             write_document(receipt, attrs.asdict(entry))  # first, so no whole shard lacks one
         return entry, True
@@ -74,32 +79,31 @@ class Task:
             return False
         return True
 
-    def _examples(self) -> Iterator[dict[str, example.Value]]:
-        # A pair's second frame is the next one's first.
-        image, label = map(functools.lru_cache(1), (self._image, self._label))
-        for now, following in self.pairs:
-            self._check_permit()
-            width, height = self.headers[now.image].size
-            found: dict[str, Any] = {
-                features.NAME: os.fsencode(now.image.name),
-                features.FORMAT: self._format(now.image),
-                features.HEIGHT: height,
-                features.WIDTH: width,
-                features.CHANNELS: 3,
-                features.SEQUENCE: os.fsencode(now.sequence),
-                features.FRAME: now.number.encode(),
-                features.IMAGE: image(now),
-                features.NEXT_IMAGE: image(following),
+    def _record(
+        self, image: Reader, label: Reader, now: Frame, following: Frame
+    ) -> list[tfrecord.Part]:
+        self._check_permit()
+        width, height = self.headers[now.image].size
+        found: dict[str, example.Value] = {
+            features.NAME: os.fsencode(now.image.name),
+            features.FORMAT: self._format(now.image),
+            features.HEIGHT: height,
+            features.WIDTH: width,
+            features.CHANNELS: 3,
+            features.SEQUENCE: os.fsencode(now.sequence),
+            features.FRAME: now.number.encode(),
+            features.IMAGE: image(now),
+            features.NEXT_IMAGE: image(following),
+        }
+        if now.depth:
+            found |= {
+                features.LABEL: label(now),
+                features.NEXT_LABEL: label(following),
+                features.DEPTH: self._raw(one_channel(now.depth), now),
+                features.LABEL_FORMAT: b"raw",
+                features.DEPTH_FORMAT: b"raw",
             }
-            if now.depth:
-                found |= {
-                    features.LABEL: label(now),
-                    features.NEXT_LABEL: label(following),
-                    features.DEPTH: self._raw(one_channel(now.depth), now),
-                    features.LABEL_FORMAT: b"raw",
-                    features.DEPTH_FORMAT: b"raw",
-                }
-            yield found
+        return example.encoded(found)
 
     def _image(self, frame: Frame) -> bytes:
         """The file's own bytes, or an upright RGB PNG of it."""
