@@ -32,6 +32,8 @@ class Source:
         # The next epoch's iterator must not start on it before the callbacks have.
         options = tf.data.Options()
         options.experimental_warm_start = False
+        # There is nothing to tune, and an epoch's end would wait out the tuner's ever longer naps.
+        options.autotune.enabled = False
         return (
             tf.data.Dataset.range(1)
             .map(lambda _: tf.numpy_function(self._begin, [], tf.int64))
