@@ -40,6 +40,8 @@ def samples(file: Encoded) -> NDArray[Any]:
     if (form := _USUAL.get(file.data[_FORM])) and not file.progressive:
         try:
             return _by_libdeflate(b"".join(chunks), *file.stored_size, *form)
+        except EOFError as error:  # Pillow would fill them with zeros.
+            raise file.damaged(error) from error
         except (deflate.DeflateError, ValueError):
             pass  # Pillow forgives spare bytes, and names any other flaw.
     try:
@@ -53,7 +55,7 @@ def _by_libdeflate(stream: bytes, width: int, height: int, kind: str, depth: int
     stride = 1 + width * step
     rows = deflate.zlib_decompress(stream, height * stride)
     if len(rows) != height * stride:
-        raise ValueError("rows are missing")
+        raise EOFError("rows are missing")
     _native.unfilter(rows, height, step)
     array = np.ndarray((height, width, depth), kind, rows, 1, (stride, step, 1))
     return array if depth > 1 else array[..., 0]

@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -162,6 +164,17 @@ def resized(shape, kind="u2"):
     return lambda path: save(path, np.zeros(shape, kind))
 
 
+def restated(bits, colour, row, rows=6):
+    """Pillow cannot write these 10x6 forms."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">4s2I5B", b"IHDR", 10, 6, bits, colour, 0, 0, 0)
+    bodies = (header, b"IDAT" + zlib.compress((b"\0" + row) * rows), b"IEND")
+    return lambda path: path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, bodies)))
+
+
 def deleted(path):
     path.unlink()
 
@@ -183,6 +196,7 @@ def deleted(path):
         (0, LABEL, lambda path: path.write_text("version https://git-lfs"), "is not a", True),
         (0, LABEL, lambda path: save(path, content(0, 0)[1], format="jpeg"), "must be a PNG", True),
         (0, IMAGE, lambda path: shutil.copy(path, path.with_suffix(".jpg")), "same frame", True),
+        (0, DEPTH, restated(16, 0, bytes(20), rows=3), "rows are missing", False),
         *(
             (frame, ending, spoil, "truncated or damaged", False)
             for frame, ending in [(0, IMAGE), (2, IMAGE), (2, LABEL), (1, DEPTH)]
