@@ -55,11 +55,30 @@ class Coding:
 
 
 def one_channel(path: Path) -> NDArray[np.int32]:
-    return png.samples(Encoded.read(path)).astype("<i4")
+    array = png.samples(file := Encoded.read(path))
+    if _has_two_readings(file, array):
+        raise ImageError(
+            f"{path} shows other grey levels than the numbers it stores, as after a PNG optimiser, "
+            "so either could be the ids. Save the ids as 8-bit or 16-bit grey."
+        )
+    return array.astype("<i4")
+
+
+def _has_two_readings(file: Encoded, array: NDArray[Any]) -> bool:
+    """An optimiser packs grey into fewer bits, or into a palette of just the levels in use."""
+    if (image := file.in_pillow()).mode != "P":
+        return png.bits(file) < 8 and bool(array.any())
+    palette = bytes(image.palette.palette) if image.palette else b""
+    levels = palette[::3]
+    if not levels == palette[1::3] == palette[2::3] or levels == bytes(range(256))[: len(levels)]:
+        return False
+    return len(np.unique(array)) == len(levels)
 
 
 def _three_channels(path: Path) -> list[Any]:
     array = png.samples(file := Encoded.read(path))
+    if png.bits(file) > 8:  # Pillow would keep only the high bytes.
+        raise ImageError(f"{path} has 16 bits a channel. Save colour labels with 8.")
     if array.ndim == 2:  # A PNG optimiser has given it a palette.
         array = np.asarray(file.in_pillow().convert("RGBA"))
     return [array[..., channel].astype("<i4") for channel in range(3)]

@@ -50,6 +50,11 @@ def samples(file: Encoded) -> NDArray[Any]:
         raise file.damaged(error) from error
 
 
+def bits(file: Encoded) -> int:
+    """Of each sample, or of each index."""
+    return file.data[_FORM][0]
+
+
 def _by_libdeflate(stream: bytes, width: int, height: int, kind: str, depth: int) -> NDArray[Any]:
     step = np.dtype(kind).itemsize * depth
     stride = 1 + width * step

@@ -214,6 +214,27 @@ def test_a_bad_file_is_named(frame, ending, spoil, message, is_found_first, tmp_
     assert not (tmp_path / "out/train-00000-of-00004.tfrecord").exists()
 
 
+def grey_palette(path):
+    indexed = Image.frombytes("P", (10, 6), bytes([0, 1, 2] * 20))
+    indexed.putpalette(np.repeat([0, 13, 255], 3).tolist())
+    indexed.save(path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "spoil", "message"),
+    [
+        (trees.whole_ids, grey_palette, "either could be the ids"),
+        (trees.whole_ids, restated(4, 0, b"\x12" * 5), "either could be the ids"),
+        (trees.whole_ids, restated(1, 0, b"\xff\xc0"), "either could be the ids"),
+        (trees.deeplab2_rgb, restated(16, 2, b"\0\7" * 30), "16 bits a channel"),
+    ],
+)
+def test_labels_that_would_be_misread_are_refused(labels, spoil, message, tmp_path):
+    spoil(path := file(make(tmp_path, frames=FRAMES[:2], labels=labels), 0, 0, LABEL))
+    with pytest.raises(anychip.ImageError, match=f"{path.name} .*{message}"):
+        converted(tmp_path, rgb_labels="deeplab2")
+
+
 def test_a_cut_jpeg_is_named(tmp_path):
     path = file(make(tmp_path, shape=(64, 64)), 1, 4, IMAGE)
     path.unlink()
