@@ -12,6 +12,7 @@ from anychip.data.manifest import MANIFEST, SHARD_NAME, SplitEntry, read_manifes
 from anychip.errors import FileError
 
 _RECEIPTS = ".receipts"  # what a run has finished, until the manifest says so
+_PARTS = ".anychip-*"  # files that are not whole yet
 
 
 @contextlib.contextmanager
@@ -49,7 +50,9 @@ def earlier(folder: Path, splits: Collection[str], *, overwrite: bool) -> dict[s
 
 
 def check_space(folder: Path, sizes: Mapping[Path, int]) -> None:
-    needed = sum(size for path, size in sizes.items() if not path.is_file())
+    """A shard that is there may have to grow, and a killed run's parts are about to be swept."""
+    needed = sum(max(0, size - _bytes_of(path)) for path, size in sizes.items())
+    needed -= sum(map(_bytes_of, folder.glob(_PARTS)))
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
         raise FileError(
@@ -71,6 +74,13 @@ def drop_receipts(folder: Path, splits: Collection[str]) -> None:
             receipt.unlink()
 
 
+def _bytes_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
 def _shards(folder: Path, split: str) -> list[Path]:
     names = (SHARD_NAME.fullmatch(name) for name in (visible(folder) if folder.is_dir() else ()))
     return [folder / name[0] for name in names if name and name["split"] == split]
@@ -78,7 +88,7 @@ def _shards(folder: Path, split: str) -> list[Path]:
 
 def _sweep(folder: Path) -> None:
     """Also of what a killed run or worker left."""
-    for pattern in (f"{_RECEIPTS}/*.permit", ".anychip-*", f"{_RECEIPTS}/.anychip-*"):
+    for pattern in (f"{_RECEIPTS}/*.permit", _PARTS, f"{_RECEIPTS}/{_PARTS}"):
         for path in folder.glob(pattern):
             with contextlib.suppress(OSError):
                 path.unlink()

@@ -124,6 +124,15 @@ def test_space_is_checked_first_and_a_full_disk_leaves_no_part(tmp_path, mocker)
     assert snapshot(out).keys() == {"manifest.json"}
 
 
+def test_space_counts_shards_that_grow_and_a_killed_runs_parts(tmp_path, mocker):
+    convert_dvps(make(tmp_path, labels=None), out := tmp_path / "out", shards=4)
+    mocker.patch("shutil.disk_usage").return_value.free = 0
+    with pytest.raises(anychip.FileError, match="free space"):
+        convert_dvps(make(tmp_path), out, shards=4)
+    (out / ".anychip-0.partial").write_bytes(bytes(10_000))
+    assert convert_dvps(tmp_path, out, shards=4).written == 3
+
+
 @pytest.mark.parametrize("name", ["train-00000-of-01000.tfrecord", "manifest.json"])
 def test_another_tools_files_are_replaced_only_if_asked(name, tmp_path):
     (out := tmp_path / "out").mkdir()
