@@ -17,7 +17,7 @@ from anychip.data.labels import LARGEST_ID, RGB_LABELS, RgbLabels
 from anychip.data.manifest import ShardEntry, SplitEntry, shard_name, write_manifest
 from anychip.data.names import Pair
 from anychip.data.task import Task
-from anychip.errors import Error, FileError, ImageError
+from anychip.errors import ArgumentError, Error, FileError, ImageError
 
 _MOST_NAMED = 10
 _log = logging.getLogger(__name__)
@@ -55,6 +55,8 @@ def convert_dvps(
     divisor = integer("panoptic_divisor", panoptic_divisor or 0, 0, LARGEST_ID)
     rgb = None if rgb_labels is None else choice("rgb_labels", rgb_labels, RGB_LABELS)
     running = executors.chosen(workers, scheduler, executor)
+    if not path_text(output_dir):  # An unset shell variable would fill the current folder.
+        raise ArgumentError("The output folder's name is empty. Name a folder.")
     folder = pathlib.Path(path_text(output_dir)).expanduser().absolute()
     checked = [
         tree.Split.check(name, place, rgb, divisor)

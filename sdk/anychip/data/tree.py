@@ -95,7 +95,8 @@ def folders(root: Path, wanted: Sequence[str] | None) -> dict[str, Path]:
     """Of the splits that are wanted, or else of those that there are."""
     inner = child(root, "video_sequence") or root
     found = {name: child(inner, *names_of_split(name)) for name in wanted or SPLITS}
-    present = {name: folder for name, folder in found.items() if folder and folder.is_dir()}
+    # A link that leads nowhere counts, so that a split on an absent disk is not passed over.
+    present = {name: folder for name, folder in found.items() if folder and not folder.is_file()}
     if wanted and (absent := found.keys() - present.keys()):
         raise NoSuchSplit(root, min(absent), "Check the path.")
     if not present:

@@ -235,6 +235,14 @@ def test_labels_that_would_be_misread_are_refused(labels, spoil, message, tmp_pa
         converted(tmp_path, rgb_labels="deeplab2")
 
 
+def test_an_empty_output_name_or_a_splits_broken_link_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(make(tmp_path, frames=FRAMES[:2]))
+    assert "name is empty" in dvps(tmp_path, "").stderr
+    (tmp_path / "val").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(anychip.FileError, match=r"Cannot read .*val: No such"):
+        converted(tmp_path)
+
+
 def test_a_cut_jpeg_is_named(tmp_path):
     path = file(make(tmp_path, shape=(64, 64)), 1, 4, IMAGE)
     path.unlink()
