@@ -62,6 +62,8 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry] | None:
     """None if there is none, or only another tool's."""
     if not (path := folder / MANIFEST).exists():
         return None
+    if not path.stat().st_size:  # as a power cut can leave it
+        raise FileError(f"{path} is empty. Copy it again, or convert with overwrite.")
     data = read_document(path)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         return None

@@ -86,6 +86,7 @@ def in_manifest(old, new):
         (lambda out: shard(out, 1).write_bytes(b""), "it has 0 records of 1"),
         (lambda out: trees.flip(shard(out, 0), -99), "record 1 fails its CRC"),
         (lambda out: shutil.copy(shard(out, 2), shard(out, 1)), "not those in the manifest"),
+        (lambda out: (out / "manifest.json").write_bytes(b""), "convert with overwrite"),
         (cut_between_records, "it has 1 records of 2"),
         (in_manifest('"complete": true', '"complete": false'), "did not finish"),
         (in_manifest('"format_version": 1', '"format_version": 2'), "Upgrade anychip"),
