@@ -65,6 +65,8 @@ def test_ranks_and_workers_see_each_sample_once(out, tf):
         assert sorted(seen) == sorted(expected.items())
     (image, _), maps = data.tf_dataset().element_spec
     assert (image.shape, maps["depth"].dtype) == ([None, None, 3], tf.float32)
+    with pytest.raises(anychip.ArgumentError, match="this has none"):
+        data.part(0, 8).tf_dataset()
 
 
 def colours_to_depth(sample):

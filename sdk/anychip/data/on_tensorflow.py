@@ -6,9 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from anychip.data.reader import DvpsData, Transform
+from anychip.errors import ArgumentError
 
 
 def tf_dataset(data: DvpsData, transform: Transform, seed: int | None) -> Any:
+    if not data:
+        raise ArgumentError("tf.data needs a sample to learn the types from, and this has none.")
     first = tf.nest.map_structure(_array, transform(data[0]))
     arrays = tf.nest.flatten(first)
 
