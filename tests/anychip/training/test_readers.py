@@ -217,3 +217,16 @@ def test_bccd_gives_the_golden_boxes(training_data):
     ours = [[at, *box[:5]] for at, image in enumerate(data.images) for box in image.boxes.tolist()]
     assert sorted(ours) == sorted(cases["cases"]["bccd_test"]["truth"])
     assert [len(read_voc(training_data / "bccd", name)) for name in ("train", "val")] == [205, 87]
+
+
+@pytest.mark.parametrize("gone", ["a 7", "a (2)", "a.9"])
+def test_a_listed_name_is_not_taken_for_a_shorter_one(tmp_path, gone):
+    voc(tmp_path, boxes={"a": [], "a 2": [], "cafe\u0301": []})
+    listing = write(tmp_path / "ImageSets/Main/cat.txt", "a 2 -1\ncaf\u00e9  1\n")
+    assert [image.path.stem[:3] for image in read_voc(listing).images] == ["a 2", "caf"]
+    with pytest.raises(anychip.FileError, match="no XML file"):
+        read_voc(write(listing, gone))
+
+
+def test_yolo_labels_are_found_below_an_unrelated_images_folder(tmp_path):
+    check(read_yolo(yolo(tmp_path / "Images/pets", images=".")))

@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
@@ -40,17 +41,19 @@ class Index:
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in files:
-            self._by_stem[path.stem.lower()].append(path)
+            self._by_stem[_folded(path.stem)].append(path)
 
     def find(self, name: str | Path) -> Path | None:
         """Of files with that name, the one whose folders agree best with those in `name`."""
-        wanted = PureWindowsPath(str(name).lower())  # which knows both separators
-        found = self._by_stem.get(wanted.name) or self._by_stem.get(wanted.stem) or []
+        wanted = PureWindowsPath(_folded(str(name)))  # which knows both separators
+        has_suffix = wanted.suffix[1:2].isalpha()  # frame.7 is not a file of frame.
+        stem = wanted.stem if has_suffix else wanted.name
+        found = self._by_stem.get(wanted.name) or self._by_stem.get(stem) or []
         if len(found) < 2:
             return found[0] if found else None
 
         def agreement(path: Path) -> tuple[int, int, bool]:
-            ours, theirs = [part.lower() for part in path.parts[-2::-1]], wanted.parts[-2::-1]
+            ours, theirs = [_folded(part) for part in path.parts[-2::-1]], wanted.parts[-2::-1]
             ending = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
             return ending, len({*ours} & {*theirs}), path.suffix.lower() == wanted.suffix
 
@@ -58,3 +61,8 @@ class Index:
         if agreement(best) == agreement(second):
             raise FileError(f"{name} could mean {best} or {second}. Remove or rename one.")
         return best
+
+
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name).lower()

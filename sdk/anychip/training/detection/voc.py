@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each picture."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -63,7 +64,7 @@ def _listed(listing: Path, files: list[Path]) -> list[Path]:
     index, found = Index(files), []
     for number, line in lines_of(listing):
         # A class's own list has a flag after each name.
-        if not (file := index.find(line) or index.find(line.split()[0])):
+        if not (file := index.find(line) or index.find(re.sub(r"\s+-?[01]$", "", line))):
             raise FileError(f"{listing}, line {number}: there is no XML file for {line!r}.")
         found.append(file)
     return found

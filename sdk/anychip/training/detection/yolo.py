@@ -54,30 +54,33 @@ def _places(root: Path, split: str | None) -> list[Path]:
     if split is None:
         return [child(folder, "images") or folder]
     names = names_of_split(split)
-    if (file := root if is_description else child(root, *_DESCRIPTIONS)) and (
-        described := _described(file, names)
-    ):
-        return described
+    file = root if is_description else child(root, *_DESCRIPTIONS)
+    listed, places = _described(file, names) if file else ([], [])
+    if places:
+        return places
     lists = (f"{name}.txt" for name in names)
     if found := child(child(folder, "images"), *names) or child(folder, *names, *lists):
         return [child(found, "images") or found]
+    if listed and "test" not in names:  # Roboflow lists a test split even where there is none.
+        raise FileError(f"{file} lists {listed[0]}, which does not exist. Mend it there.")
     raise NoSuchSplit(root, split)
 
 
-def _described(file: Path, names: Sequence[str]) -> list[Path]:
+def _described(file: Path, names: Sequence[str]) -> tuple[list[Any], list[Path]]:
+    """What it lists for a split, and where that is."""
     document = read_document(file)
     keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, Mapping) else {}
     given: Any = next((keys[name] for name in names if keys.get(name)), [])
-    places = []
-    for entry in given if isinstance(given, list) else [given]:
+    listed, places = given if isinstance(given, list) else [given], []
+    for entry in listed:
         name = str(entry).replace("\\", "/")
         # `path` is often another machine's, and Roboflow writes a spare "../".
         tried = [file.parent / str(keys.get("path") or "") / name, file.parent / name]
         tried.append(file.parent / name.removeprefix("../"))
         places += [place for place in tried if place.exists()][:1]
-    if places and isinstance(given, list) and len(places) < len(given):
+    if places and len(places) < len(listed):
         raise FileError(f"{file} lists {given}, and not all of them exist. Mend it there.")
-    return places
+    return listed, places
 
 
 def _pictures(place: Path) -> list[Path]:
@@ -94,7 +97,7 @@ def _pictures(place: Path) -> list[Path]:
 
 def _label_files(pictures: Path) -> dict[str, Path]:
     """By stem: those beside the pictures, and those under `labels` in place of `images`."""
-    folders = [pictures]
+    folders = [pictures, *filter(None, [child(pictures, "labels")])]
     if images := next(
         (p for p in (pictures, *pictures.parents) if p.name.lower() == "images"), None
     ):
@@ -102,8 +105,6 @@ def _label_files(pictures: Path) -> dict[str, Path]:
         for part in pictures.relative_to(images).parts:
             labels = child(labels, part)
         folders += [labels] if labels else []
-    elif labels := child(pictures, "labels"):
-        folders.append(labels)
     files = (file for folder in folders for file in folder.iterdir())
     return {file.stem.lower(): file for file in files if file.suffix.lower() == ".txt"}
 
