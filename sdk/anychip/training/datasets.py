@@ -1,14 +1,15 @@
 """The `dataset` section of a config, read from disk."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
-from anychip._checks import choice
+from anychip._checks import brief, choice
 from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split, subfolders
 from anychip.errors import ArgumentError, FileError
 from anychip.labelled import as_classes, read_arrays
@@ -19,6 +20,7 @@ from anychip.training.detection import DetectionData, files, read_coco, read_voc
 
 # Given a path, the name of a split or None, and `classes`.
 Reader = Callable[..., Any]
+_log = logging.getLogger(__name__)
 
 
 @attrs.frozen
@@ -62,6 +64,8 @@ class Splits:
         classes = _class_names(keys.take("dataset.class_names"), folder)
 
         def read(named: Path | None, split: str) -> Any:
+            if not named and reader in (read_voc, read_coco) and root and root.is_file():
+                return None  # They would give the whole file for every split.
             try:
                 place = named or root
                 return place and reader(place, None if named else split, classes=classes, **more)
@@ -69,13 +73,17 @@ class Splits:
                 return None
 
         train = read(own[0], "train")
-        is_whole = train is None
-        train = read(root, "") if is_whole else train
+        if train is None and not own[0]:
+            if read(None, "val") is not None or read(None, "test") is not None:
+                raise FileError(
+                    f"{root} has a split to hold out, but no train split. "
+                    "Name that with dataset.training_path."
+                )
+            if root and root.is_dir():
+                _log.warning("%s has no train split, so all that is in it counts as one.", root)
+            train = read(root, "")
         classes = getattr(train, "classes", None) or classes
-        val, test = (
-            None if is_whole and not named else read(named, split)
-            for named, split in zip(own[1:], ("val", "test"), strict=True)
-        )
+        val, test = read(own[1], "val"), read(own[2], "test")
         if val is None and isinstance(train, DetectionData | Classified):
             train, val = _divided(train, keys)
         plain = [
@@ -102,10 +110,14 @@ def _wrapped(function: Callable[[Path, str | None], Any]) -> Reader:
 
 
 def _class_names(given: Any, folder: Path) -> tuple[str, ...] | None:
-    """A list, names with commas between them, or a file of names."""
+    """A list, names by number, names with commas between them, or a file of names."""
     if isinstance(given, str):
         is_file = (folder / given[:255]).is_file()
         given = read_labels(folder / given) if is_file else given.strip("()").split(",")
+    if isinstance(given, Mapping) and given.keys() == set(range(len(given))):
+        given = [given[number] for number in range(len(given))]
+    if not isinstance(given, Sequence | None):
+        raise ArgumentError(f"dataset.class_names must be a list of names, not {brief(given)}.")
     return tuple(str(name).strip() for name in given) if given else None
 
 
@@ -150,6 +162,11 @@ def _read_npz(path: Path, split: str | None, classes: Sequence[str] | None) -> C
     arrays = read_arrays(file)
     if not arrays.keys() >= {"inputs", "labels"}:
         raise FileError(f"{file} needs `inputs` and `labels`. Save those with numpy.savez.")
-    labels = arrays["labels"]
+    inputs, labels = arrays["inputs"], arrays["labels"]
+    if not labels.ndim or inputs.shape[:1] != labels.shape[:1]:
+        raise FileError(
+            f"{file} has inputs of shape {list(inputs.shape)} and labels of {list(labels.shape)}. "
+            "Give each input one label."
+        )
     is_regression = labels.dtype.kind == "f" and (labels % 1).any()
-    return Classified(arrays["inputs"], labels if is_regression else as_classes(labels, str(file)))
+    return Classified(inputs, labels if is_regression else as_classes(labels, str(file)))

@@ -81,6 +81,9 @@ def test_ignored_keys_are_listed_with_a_guess():
     given = keys("training: {epochs: 1, batchsize: 8, dropout: }\nmlflow: {uri: x}")
     Config.of(given)
     assert given.ignored() == ["training.batchsize (did you mean batch_size?)", "mlflow"]
+    given = keys("postprocessing: {NMS_thresh: 0.5}")
+    recipe_of(given, "nchw", None)
+    assert given.ignored() == ["postprocessing"]
 
 
 @pytest.mark.parametrize(
@@ -120,3 +123,29 @@ def test_folders_of_classes_and_arrays(tmp_path):
     np.savez(tmp_path / "rows.npz", inputs=np.eye(5), labels=[1, 0, 1, 1, 0])
     splits = Splits.read(keys("dataset: {format: npz, path: rows.npz}"), tmp_path, None)
     assert [part[0].shape for part in (splits.train, splits.val)] == [(4, 5), (1, 5)]
+
+
+def test_one_label_file_is_divided_and_not_used_for_every_split(tmp_path):
+    datasets.coco(tmp_path)
+    text = "dataset: {format: coco, path: labels.json, class_names: {1: cat, 0: dog}}"
+    splits = Splits.read(keys(text), tmp_path, None)
+    assert (len(splits.train), len(splits.val), splits.test) == (2, 1, None)
+    assert splits.classes == ("dog", "cat")
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("format: voc, path: voc", "no train split"),
+        ("format: yolo, path: yolo/data.yaml", "lists images/vall, which does not exist"),
+        ("format: npz, path: rows.npz", "Give each input one label"),
+        ("format: voc, path: voc, class_names: 2", "must be a list of names"),
+    ],
+)
+def test_a_dataset_that_would_be_misread_is_refused(tmp_path, section, message):
+    datasets.write(datasets.voc(tmp_path / "voc") / "ImageSets/Main/test.txt", "a")
+    described = "{train: images, val: images/vall, names: [cat, dog]}"
+    datasets.write(datasets.yolo(tmp_path / "yolo") / "data.yaml", described)
+    np.savez(tmp_path / "rows.npz", inputs=np.eye(5), labels=[1, 0, 1, 1])
+    with pytest.raises(anychip.Error, match=message):
+        Splits.read(keys(f"dataset: {{{section}}}"), tmp_path, None)

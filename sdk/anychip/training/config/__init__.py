@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import attrs
 
-from anychip._checks import flag
+from anychip._checks import flag, integer
 from anychip.errors import ArgumentError
 from anychip.training.callbacks.arguments import count
 from anychip.training.config.keys import Keys, spelling
@@ -25,6 +25,9 @@ class Config:
     optimizer: Optimizer | None
     callbacks: Any
     metrics: Any
+
+    def __attrs_post_init__(self) -> None:
+        integer("seed", self.seed, 0, 2**32 - 1)  # NumPy takes no more.
 
     @classmethod
     def of(cls, keys: Keys) -> Self:

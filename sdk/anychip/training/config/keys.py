@@ -11,6 +11,8 @@ from anychip._documents import read_document
 from anychip.errors import ArgumentError
 
 KeyPath = tuple[str, ...]
+# Each is a real section, which a run may have no use for.
+_LOOKALIKES = {"preprocessing": "postprocessing", "postprocessing": "preprocessing"}
 
 
 class Keys:
@@ -58,7 +60,8 @@ class Keys:
     def _guess(self, path: str) -> str:
         *section, name = _parts(path)
         beside = {p[len(section)] for p in self._asked if list(p[:-1][: len(section)]) == section}
-        nearest = difflib.get_close_matches(name, beside - {name}, n=1, cutoff=0.8)
+        beside -= {name, _LOOKALIKES.get(name, name)}
+        nearest = difflib.get_close_matches(name, beside, n=1, cutoff=0.8)
         return f" (did you mean {nearest[0]}?)" if nearest else ""
 
     def _unread(self, section: Mapping[Any, Any], above: KeyPath) -> Iterator[str]:
