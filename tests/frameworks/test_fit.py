@@ -353,6 +353,13 @@ def test_mixed_precision_is_near_but_not_equal(framework, half, tmp_path):
         assert optimizer["scaler"]["scale"] == 2**16
 
 
+@pytest.mark.filterwarnings("error:A batch with no more than one sample")
+def test_chainers_batch_norm_never_gets_a_lone_example(tmp_path):
+    chainer, learner = import_chainer(), Chainer()
+    learner.model = chainer.Sequential(chainer.links.BatchNormalization(4), learner.model)
+    learner.fit(tmp_path, rows(9), epochs=1)
+
+
 def test_a_model_reports_its_own_metrics(tmp_path):
     chainer = import_chainer()
 
@@ -396,6 +403,8 @@ def test_a_model_reports_its_own_metrics(tmp_path):
         (Chainer, {"arguments": {"backend": "cuda"}}, "Install CuPy"),
         (Torch, {"arguments": {"loss": "mse"}}, "loss must be a function"),
         (Torch, {"arguments": {"callbacks": [print]}}, "is no callback"),
+        (Torch, {"arguments": {"callbacks": print}}, "is no callback"),
+        (Torch, {"arguments": {"loss": Torch}}, "Pass an instance"),
         (Torch, {"train": iter([])}, "is an iterator"),
         (Torch, {"train": []}, "is empty"),
         (Torch, {"train": (np.ones((3, 4)), np.ones(2))}, r"columns of \[2, 3\] rows"),

@@ -71,6 +71,12 @@ def test_no_detections_at_all_score_zero_and_training_goes_on(train):
         ("model.function=nowhere:net", 1, "cannot import nowhere"),
         ("training.loss=tests.frameworks.learners:detector_los", 2, "mean 'detector_loss'"),
         ("model.function=torch.nn:Linear", 2, "missing a required argument: 'in_features'"),
+        ("model.function=numpy:pi", 2, "must be a function"),
+        ("training.seed=99999999999", 2, "seed must be"),
+        ("training.optimizer=LBFGS", 2, "Choose another"),
+        ("training.metrics={loss: accuracy}", 2, "Two figures are named 'loss'"),
+        ("training.callbacks.EarlyStopping.monitor=val_los", 2, "Did you mean 'val_loss'"),
+        ("postprocessing.detect=null", 2, "set postprocessing.detect"),
         ("dataset.format=cocoa", 2, "Did you mean 'coco'"),
         ("dataset.path=gone", 1, "There is no dataset at"),
         ("postprocessing.detect=numpy:copy", 1, "rows of class, score"),
@@ -108,3 +114,9 @@ def test_two_processes_give_the_weights_of_one(tmp_path, monkeypatch):
     assert not (tmp_path / "run-1").exists()
     last = torch.load(tmp_path / "run-0/saved_models/last_weights.pt")
     torch.testing.assert_close(last, run.model.state_dict())
+
+
+def test_a_config_may_name_chainers_own_functions():
+    code = "from anychip.training.project import _import; _import('chainer.functions').relu"
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr

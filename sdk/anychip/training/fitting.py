@@ -4,7 +4,7 @@ import contextlib
 import logging
 import pathlib
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -70,7 +70,7 @@ def fit(
     *chosen, best, board, table = from_section(
         plan.config.callbacks, folder, engine.native_callbacks, custom or {}, best_by
     )
-    chosen += callbacks
+    chosen += callbacks if isinstance(callbacks, Iterable) else filter(None, [callbacks])
     for each in chosen:
         if not isinstance(each, (Callback, *engine.callback_bases)):
             raise ArgumentError(f"{brief(each)} is no callback. Derive it from training.Callback.")
@@ -89,7 +89,15 @@ def fit(
         names = {"learning_rate", *plan.rehearse(training, validation)}
         names |= {reported} if isinstance(reported, str) else {*reported}
         names |= DETECTION_NAMES.keys() if detect else set()
-        check_reported([m.monitor for m in (*chosen, best) if isinstance(m, Monitor)], names)
+        watched = [each.monitor for each in (*chosen, best) if isinstance(each, Monitor)]
+        if unscored := {name.lower() for name in watched} & DETECTION_NAMES.keys() - {
+            *map(str.lower, names)
+        }:
+            raise ArgumentError(
+                f"Nothing reports {min(unscored)!r}. It needs a decoder: pass detect=..., or for "
+                "anychip train set postprocessing.detect."
+            )
+        check_reported(watched, names)
 
         saved = group.on_first(lambda: stack.enter_context(_claimed(folder, overwrite, resume)))
         settings = _settings(plan, training)

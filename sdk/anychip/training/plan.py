@@ -61,6 +61,8 @@ class Plan:
             )
         if not (detect is None or callable(detect)):
             raise ArgumentError(f"detect must be a function of the outputs, not {brief(detect)}.")
+        if isinstance(loss, type):
+            raise ArgumentError(f"loss is a class. Pass an instance: {loss.__name__}().")
         device = _device(spec, kind.framework, model)
         setup = Setup(
             loss=loss,
@@ -178,9 +180,14 @@ def _half(asked: bool | str, device: TrainingDevice, spec: DeviceSpec) -> Half |
 
 def _named(metrics: Any) -> dict[str, Any]:
     if isinstance(metrics, Mapping):
-        return dict(metrics)
-    listed = metrics if isinstance(metrics, list | tuple) else [metrics]
-    return {getattr(m, "name", None) or getattr(m, "__name__", str(m)): m for m in listed}
+        pairs = list(metrics.items())
+    else:
+        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
+        pairs = [(getattr(m, "name", None) or getattr(m, "__name__", str(m)), m) for m in listed]
+    names = ["loss", *(name for name, _ in pairs)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ArgumentError(f"Two figures are named {twice[0]!r}. Name the metrics, in a dict.")
+    return dict(pairs)
 
 
 def _as_example(value: Any) -> Any:

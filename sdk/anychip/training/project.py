@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from anychip._checks import brief, choices_for, first_line
+from anychip.compat import import_chainer
 from anychip.errors import ArgumentError, ModelError
 from anychip.training.config import Config
 from anychip.training.config.images import input_shape
@@ -85,16 +86,19 @@ class Project:
                 f"in {self._folder.absolute()}, the current folder and Python's path."
             ) from error
         try:
-            return operator.attrgetter(attribute.strip())(loaded)
+            found = operator.attrgetter(attribute.strip())(loaded)
         except AttributeError:
             names = [each for each, v in vars(loaded).items() if callable(v) and each[0] != "_"]
             advice = choices_for(attribute, names).partition("The choices")[0]
             raise ArgumentError(f"{key}: {module} has no {attribute}. {advice}".strip()) from None
+        if not callable(found):
+            raise ArgumentError(f"{key}: {name} must be a function, not {brief(found)}.")
+        return found
 
     def _named(self, *paths: str, needed: bool = True) -> Any:
         for path in paths:
-            if not isinstance(self._keys.peek(path), Mapping | None):
-                return self.imported(path, self._keys.take(path))
+            if not isinstance(self._keys.peek(path), Mapping) and (name := self._keys.take(path)):
+                return self.imported(path, name)
         if needed:
             raise ArgumentError(f"The config has no {paths[0]}. Give it as module:function.")
         return None
@@ -125,6 +129,8 @@ class Project:
 
 def _import(module: str) -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # or it notes the end of every epoch
+    if module.partition(".")[0] == "chainer":  # No code of the user's has had the chance to.
+        import_chainer()
     return importlib.import_module(module)
 
 

@@ -1,5 +1,6 @@
 """Callbacks that watch one metric. They act in the same epochs as Keras's of the same names."""
 
+import difflib
 import logging
 import math
 from collections.abc import Collection, Iterable
@@ -17,6 +18,7 @@ _WORDS_OF_MODE = {
     "min": "loss error mae mape mse msle rmse crossentropy divergence hinge l1 l2 wer",
     "max": "map mpre mrec acc accuracy auc precision recall f1 iou r2 psnr ssim similarity",
 }
+_USUAL = ("loss", "accuracy", "val_loss", "val_accuracy", "val_map", "val_mpre", "val_mrec")
 _log = logging.getLogger(__name__)
 
 
@@ -40,8 +42,10 @@ class Monitor(Callback):
         # "min" comes first, for a name such as iou_loss.
         natural = next((m for m, own in _WORDS_OF_MODE.items() if words & set(own.split())), None)
         if asked == "auto" and natural is None:
+            nearest = difflib.get_close_matches(self.monitor.lower(), _USUAL, n=1, cutoff=0.75)
+            guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
             raise ArgumentError(
-                f"It is not clear whether {self.monitor!r} should rise or fall. "
+                f"It is not clear whether {self.monitor!r} should rise or fall. {guess}"
                 "Check its spelling, or set mode to min or max."
             )
         if asked != "auto" and natural not in (None, asked):

@@ -42,6 +42,8 @@ class ChainerEngine(SteppedEngine):
         self._rate = next((name for name in ("lr", "alpha") if name in own), None)
         self._reporter = chainer.Reporter()
         self._reporter.add_observers("", model.namedlinks())
+        if any(isinstance(link, chainer.links.BatchNormalization) for link in model.links()):
+            self.fewest_examples = 2
 
     @property
     def learning_rate(self) -> float:

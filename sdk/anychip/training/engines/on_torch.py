@@ -41,6 +41,8 @@ class TorchEngine(SteppedEngine):
         self._dtype = self._parameters[0].dtype
         self._config = setup.optimizer or Optimizer()
         self.optimizer = self._config.made(torch.optim, torch.optim.Optimizer, self._parameters)
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            raise ArgumentError("LBFGS runs the model many times in a step. Choose another.")
         self._scaler: Any = None
         if setup.half == "float16":
             make = place.loss_scaler or (lambda: torch.amp.GradScaler(place.kind))
