@@ -26,6 +26,11 @@ _READERS: dict[Codec, type[ImageFile.ImageFile]] = {
     "webp": WebPImagePlugin.WebPImageFile,
     "bmp": BmpImagePlugin.BmpImageFile,
 }
+# Formats that cannot be decoded are listed too, so that a photo is reported and not passed over.
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp"}
+    | {".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"}
+)
 # For each EXIF orientation: whether to swap the axes, then flip left to right, then top to bottom.
 TURNS = {
     1: (False, False, False),

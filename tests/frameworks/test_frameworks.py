@@ -412,3 +412,8 @@ def test_schedules_and_monitors_equal_their_goldens_on_keras(fit, keras, trainin
         _, rows = fit(section, 12, [Scripted()], reported=["val_map"], overwrite=True)
         rates = [float(row["learning_rate"]) for row in rows]
         assert rates == pytest.approx(case["lr_by_epoch"][:12], rel=1e-6)
+
+
+def test_keras_callbacks_name_a_misspelt_section(tmp_path):
+    with pytest.raises(anychip.ArgumentError, match="Did you mean 'callbacks'"):
+        keras_callbacks({"training": {"callback": {"EarlyStopping": None}}}, output_dir=tmp_path)

@@ -78,6 +78,7 @@ def test_no_detections_at_all_score_zero_and_training_goes_on(train):
         ("training.callbacks.EarlyStopping.monitor=val_los", 2, "Did you mean 'val_loss'"),
         ("postprocessing.detect=null", 2, "set postprocessing.detect"),
         ("dataset.format=cocoa", 2, "Did you mean 'coco'"),
+        ("compile.sorce=false", 2, "Unknown compile option 'sorce'"),
         ("dataset.path=gone", 1, "There is no dataset at"),
         ("postprocessing.detect=numpy:copy", 1, "rows of class, score"),
         ("training.optimizer={SGD: {learning_rate: 1e30}}", 1, "loss is not finite"),

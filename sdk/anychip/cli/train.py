@@ -46,6 +46,8 @@ def command(
 
     The file names Python functions, which this runs.
     """
+    from anychip.retargeting import share_out
+    from anychip.spec import DeviceSpec
     from anychip.training.config.keys import Keys
     from anychip.training.display import line
     from anychip.training.project import Project
@@ -54,6 +56,10 @@ def command(
     own = keys.take("output_dir", "general.output_dir")
     folder = output_dir or (config.parent / str(own) if own else Path("runs", config.stem))
     project = Project(keys, config.parent)
+    if not no_compile:  # now, and not after hours of training
+        own_keys = ("weights", "preprocess", "example", "backend")
+        wanted = {k: v for k, v in project.compile_options.items() if k not in own_keys}
+        share_out(wanted, [DeviceSpec.parse(project.compile_options.get("backend", backend))])
     run = anychip.training.fit(
         project.model(),
         project.splits.train,

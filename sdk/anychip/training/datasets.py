@@ -11,6 +11,7 @@ import numpy as np
 
 from anychip._checks import brief, choice
 from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split, subfolders
+from anychip.encoded import IMAGE_SUFFIXES
 from anychip.errors import ArgumentError, FileError
 from anychip.labelled import as_classes, read_arrays
 from anychip.labels import read_labels
@@ -66,6 +67,8 @@ class Splits:
         def read(named: Path | None, split: str) -> Any:
             if not named and reader in (read_voc, read_coco) and root and root.is_file():
                 return None  # They would give the whole file for every split.
+            if reader is read_yolo and named and named.suffix.lower() in (".yaml", ".yml"):
+                return reader(named, split, classes=classes)  # It describes every split.
             try:
                 place = named or root
                 return place and reader(place, None if named else split, classes=classes, **more)
@@ -141,7 +144,7 @@ def _read_folders(path: Path, split: str | None, classes: Sequence[str] | None) 
     root = existing(path)
     if not (folder := root if split is None else child(root, *names_of_split(split))):
         raise NoSuchSplit(root, str(split))
-    found = {f.name: files_under(f, files.IMAGE_SUFFIXES) for f in subfolders(folder)}
+    found = {f.name: files_under(f, IMAGE_SUFFIXES) for f in subfolders(folder)}
     found = {name: pictures for name, pictures in found.items() if pictures}
     places = {name.casefold(): place for place, name in enumerate(classes or found)}
     if not found:

@@ -149,3 +149,13 @@ def test_a_dataset_that_would_be_misread_is_refused(tmp_path, section, message):
     np.savez(tmp_path / "rows.npz", inputs=np.eye(5), labels=[1, 0, 1, 1])
     with pytest.raises(anychip.Error, match=message):
         Splits.read(keys(f"dataset: {{{section}}}"), tmp_path, None)
+
+
+def test_a_yolo_description_as_the_training_path_gives_its_own_split(tmp_path):
+    for split in ("train", "val"):
+        datasets.yolo(tmp_path, f"images/{split}", f"labels/{split}")
+    datasets.write(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [a, b]")
+    text = "dataset: {format: yolo, training_path: data.yaml, validation_path: data.yaml}"
+    splits = Splits.read(keys(text), tmp_path, None)
+    folders = [{image.path.parent.name for image in e.images} for e in (splits.train, splits.val)]
+    assert folders == [{"train"}, {"val"}]

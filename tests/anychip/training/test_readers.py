@@ -230,3 +230,13 @@ def test_a_listed_name_is_not_taken_for_a_shorter_one(tmp_path, gone):
 
 def test_yolo_labels_are_found_below_an_unrelated_images_folder(tmp_path):
     check(read_yolo(yolo(tmp_path / "Images/pets", images=".")))
+
+
+def test_yolo_keypoints_are_no_outline_and_no_picture_is_passed_over(tmp_path):
+    root = yolo(tmp_path)
+    for file in root.glob("labels/*.txt"):
+        write(file, file.read_text().replace("\n", " 0.1 0.9 2 0.8 0.2 1\n"))
+    write(root / "data.yaml", "names: [cat, dog]\nkpt_shape: [2, 3]")
+    check(read_yolo(root))
+    write(root / "images/scan.tif", "")
+    assert "scan.tif" in [image.path.name for image in read_yolo(root).images]

@@ -1,5 +1,6 @@
 """From the `training.callbacks` section of a config to callbacks, checked before any training."""
 
+import difflib
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -7,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from anychip._checks import brief, choices_for
+from anychip._checks import brief, choices_for, known_keys
 from anychip._documents import read_document
 from anychip.errors import ArgumentError
 from anychip.training.callbacks.monitors import EarlyStopping, Monitor, ReduceLROnPlateau
@@ -55,7 +56,10 @@ def _entries(section: object) -> list[tuple[Any, Any]]:
     if found is None and section is not None:
         raise ArgumentError(f"{section} is empty. For only the built-in callbacks, pass None.")
     if "training" in (config := _lowered(found)):
-        found = _lowered(config["training"]).get("callbacks")
+        keys = _lowered(config["training"])
+        if misspelt := difflib.get_close_matches("callbacks", keys.keys() - {"custom_callbacks"}, 1, 0.8):
+            known_keys("key under training", misspelt, ["callbacks"])
+        found = keys.get("callbacks")
     else:
         found = config.get("callbacks", found)
     parts = found if isinstance(found, list) else [found or {}]

@@ -13,8 +13,6 @@ from anychip import limits
 from anychip._files import reading
 from anychip.errors import FileError
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp"})
-
 
 def lines_of(path: Path, limit: int = limits.JSON_BYTES) -> list[tuple[int, str]]:
     """With their numbers, and without empty lines and comments."""

@@ -9,10 +9,11 @@ from typing import Any
 from anychip import _files, limits
 from anychip._documents import read_document
 from anychip._folders import NoSuchSplit, child, existing, files_under, names_of_split
+from anychip.encoded import IMAGE_SUFFIXES
 from anychip.errors import FileError
 from anychip.labels import read_labels
 from anychip.training.detection.dataset import RELATIVE, DetectionData, LabelledImage, gathered
-from anychip.training.detection.files import IMAGE_SUFFIXES, Index, as_float, lines_of
+from anychip.training.detection.files import Index, as_float, lines_of
 
 _DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 _NAME_FILES = (*_DESCRIPTIONS, "classes.txt", "classes.names", "obj.names", "_darknet.labels")
@@ -39,8 +40,11 @@ def read_yolo(
         )
     names = _names(root, pictures[:1]) or ([classes] if isinstance(classes, str) else classes)
     limit = len(names) if names else _MOST_CLASSES
+    # Only the description tells a box with keypoints from an outline.
+    description = root if root.suffix.lower() in (".yaml", ".yml") else child(root, *_DESCRIPTIONS)
+    has_keypoints = "kpt_shape" in _keys(description)
     images = [
-        LabelledImage(picture, _boxes(file, limit) if file else [], RELATIVE)
+        LabelledImage(picture, _boxes(file, limit, has_keypoints) if file else [], RELATIVE)
         for picture, file in zip(pictures, files, strict=True)
     ]
     highest = max((int(each.boxes[:, 0].max(initial=0)) for each in images), default=0)
@@ -66,10 +70,14 @@ def _places(root: Path, split: str | None) -> list[Path]:
     raise NoSuchSplit(root, split)
 
 
+def _keys(file: Path | None) -> dict[str, Any]:
+    document = read_document(file) if file else None
+    return {str(k).lower(): v for k, v in document.items()} if isinstance(document, Mapping) else {}
+
+
 def _described(file: Path, names: Sequence[str]) -> tuple[list[Any], list[Path]]:
     """What it lists for a split, and where that is."""
-    document = read_document(file)
-    keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, Mapping) else {}
+    keys = _keys(file)
     given: Any = next((keys[name] for name in names if keys.get(name)), [])
     listed, places = given if isinstance(given, list) else [given], []
     for entry in listed:
@@ -118,24 +126,25 @@ def _names(root: Path, pictures: list[Path]) -> list[str]:
     return []
 
 
-def _boxes(file: Path, classes: int) -> list[tuple[float, ...]]:
+def _boxes(file: Path, classes: int, has_keypoints: bool) -> list[tuple[float, ...]]:
     boxes: list[tuple[float, ...]] = []
     for number, line in lines_of(file, limits.IMAGE_LABEL_BYTES):
         if not boxes and not re.search(r"(?<!\w)\d", line):  # a title or a header
             continue
         try:
-            boxes.append(_box(line, classes))
+            boxes.append(_box(line, classes, has_keypoints))
         except ValueError as error:
             raise FileError(f"{file}, line {number} is {line[:80]!r}: {error}.") from error
     return boxes
 
 
-def _box(line: str, classes: int) -> tuple[float, ...]:
+def _box(line: str, classes: int, has_keypoints: bool) -> tuple[float, ...]:
     """From a centre and a size, or around an outline."""
     cells = re.split(r"[\s;,]*[\s;][\s;,]*", line.partition("#")[0].strip(",; \t"))
     if len(cells) < 5:  # Otherwise a comma inside a cell is a decimal point.
         cells = ",".join(cells).split(",")
     kind, *values = (as_float(cell.replace(",", ".")) for cell in cells)
+    values = values[:4] if has_keypoints else values
     if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
         raise ValueError("it must be a class, the centre's x and y, a width and a height")
     if not (kind.is_integer() and 0 <= kind < classes):
