@@ -14,34 +14,45 @@ FLOAT_MODELS = {
     if name.startswith("test_")
     for batch in (["[N]", "[1]", "[4]"] if hasattr(test, "pytestmark") else [""])
 } | {"test_closing_frees_models", "test_threads_share_a_device"}
-# With strict=true, a finding of the simulator's fails the test that caused it.
-ASCEND = [
-    f"ascend-sim,soc={soc},run_mode={mode},strict=true"
+ASCEND = {
+    f"ascend-sim,soc={soc}": [
+        f"ascend-sim,soc={soc},run_mode={mode}" for mode in ("host", "device")
+    ]
     for soc in FAMILIES
-    for mode in ("host", "device")
-]
+}
 # Every skip of every backend, so that none can skip its way to green.
 SKIPS = {
-    **{spec: {"test_a_listed_operation_stays_on_the_chip[convert]"} for spec in ASCEND},
+    **{spec: {f"{LISTED}[convert]"} for specs in ASCEND.values() for spec in specs},
     "cpu": {"test_a_step_past_the_limits_is_counted_or_refused"},
     "cpu,threads=1,simd=portable": {"test_a_step_past_the_limits_is_counted_or_refused"},
-    "xilinx-sim,strict=true": FLOAT_MODELS | {f"{LISTED}[{step}]" for step in test_device.STEPS},
+    "xilinx-sim": FLOAT_MODELS | {f"{LISTED}[{step}]" for step in test_device.STEPS},
     "toy": {"test_a_listed_operation_stays_on_the_chip[paste]"},
     "toy,nv12=yes": {"test_a_listed_operation_stays_on_the_chip[paste]"},
 }
+GROUPS = ASCEND | {
+    name: [spec for spec in SKIPS if spec.startswith(name)] for name in ("cpu", "xilinx-sim", "toy")
+}
+
+
+def on(spec, test):
+    name, bracket, rest = test.partition("[")
+    return f"{name}[{spec}{'-' + rest if bracket else ']'}"
 
 
 def test_every_installed_backend_is_run():
     elsewhere = {"ascend", "cuda", "cuda-sim", "xilinx"}  # on a chip, or in tests/anychip_cuda
     assert set(backend_names()) - elsewhere <= {spec.partition(",")[0] for spec in SKIPS}
+    assert SKIPS.keys() == {spec for specs in GROUPS.values() for spec in specs}
 
 
-@pytest.mark.parametrize("spec", SKIPS)
-def test_backend_conforms(suite, spec):
-    done, outcomes = suite(spec)
+@pytest.mark.parametrize("name", GROUPS)
+def test_backend_conforms(suite, name):
+    """Backends that share a compiler's target share a run, and so what it has compiled."""
+    done, outcomes = suite("", *(f"--anychip-backend={spec}" for spec in GROUPS[name]))
     assert done.returncode == 0, done.stdout
-    assert outcomes["skipped"] == SKIPS[spec] | WITHOUT_TORCH
-    assert len(outcomes["passed"]) > 150
+    skips = {on(spec, test) for spec in GROUPS[name] for test in SKIPS[spec] | WITHOUT_TORCH}
+    assert outcomes["skipped"] == skips
+    assert len(outcomes["passed"]) > 150 * len(GROUPS[name])
 
 
 @pytest.mark.parametrize("toy", ["toy", "toy,nv12=yes"])

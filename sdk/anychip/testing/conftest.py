@@ -20,15 +20,14 @@ def _own_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
 
 
 @pytest.fixture
-def device() -> Iterator[anychip.Device]:
-    with anychip.open() as opened:
-        yield opened
+def device(anychip_device: anychip.Device) -> anychip.Device:
+    return anychip_device
 
 
 @pytest.fixture
-def strict_device() -> Iterator[anychip.Device]:
+def strict_device(anychip_backend: str) -> Iterator[anychip.Device]:
     """One that does nothing on the host."""
-    spec = DeviceSpec.parse()
+    spec = DeviceSpec.parse(anychip_backend)
     with anychip.open(attrs.evolve(spec, options={**spec.options, "fallback": "error"})) as opened:
         yield opened
 

@@ -14,9 +14,9 @@ from anychip.testing.pictures import Array
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory: pytest.TempPathFactory) -> Path:
+def bundle(anychip_backend: str, tmp_path_factory: pytest.TempPathFactory) -> Path:
     path = tmp_path_factory.mktemp("quantised") / "model.anychip"
-    anychip.compile(networks.quantised(), input_type="int4").save(path)
+    anychip.compile(networks.quantised(), backend=anychip_backend, input_type="int4").save(path)
     return path
 
 

@@ -126,7 +126,7 @@ def _module(name: str) -> ModuleType:
 
 
 def _bound(machine: Machine, function: Function) -> Callable[..., Any]:
-    name, title, thread = function.name, f"acl.{function.name}", machine.log.thread
+    name, title = function.name, f"acl.{function.name}"
     required = len(function.formats.partition("|")[0])
     parsers = [_PARSERS[letter] for letter in function.formats.replace("|", "")]
     can_fail = not name.startswith("util.") and name not in ("get_recent_err_msg", "app_log")
@@ -142,7 +142,7 @@ def _bound(machine: Machine, function: Function) -> Callable[..., Any]:
         except TypeError:
             given = ", ".join(type(value).__name__ for value in arguments)
             raise TypeError(f"{title} args parse failed (it was given: {given})") from None
-        frame = caller().f_back or caller()
+        frame, thread = caller().f_back or caller(), machine.log.thread
         outer, thread.call = thread.call, Call(title, frame.f_code.co_filename, frame.f_lineno)
         machine.calls[name] += 1
         try:

@@ -6,7 +6,7 @@ import click
 from anychip_sim.ascend import dropin
 from anychip_sim.ascend.chips import DEFAULT_SOC
 from anychip_sim.ascend.rules import RULES
-from anychip_sim.ascend.simulator import ATC_COMMAND, DEFAULT_MEMORY_MIB, RunMode, Simulator
+from anychip_sim.ascend.simulator import DEFAULT_MEMORY_MIB, RunMode, Simulator
 from anychip_sim.commands import finish, ignore_option, starting, strict_option
 from anychip_sim.launch import launch
 
@@ -67,7 +67,7 @@ def ascend(
         "ANYCHIP_STAND_IN": "ascend",  # so that bundles made under it are marked as simulated
     }
     with starting(command):
-        outcome = launch(command, {"acl": dropin.ACL_SOURCE}, {"atc": ATC_COMMAND}, environment)
+        outcome = launch(command, {"acl": dropin.ACL_SOURCE}, simulator.tools, environment)
     if outcome.status - 128 in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS):
         click.echo(_CRASHED, err=True)
     finish(f"Simulated {simulator.machine.soc}", outcome, ignore, strict)

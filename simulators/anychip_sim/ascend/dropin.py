@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import threading
-from types import ModuleType
 
 from anychip_sim.ascend.simulator import Simulator
 from anychip_sim.launch import Report
@@ -21,8 +20,7 @@ def install() -> None:
     for fault in faults:
         simulator.inject(fault)
     _Reporter(simulator)
-    submodules = [each for each in vars(simulator.acl).values() if isinstance(each, ModuleType)]
-    sys.modules.update({module.__name__: module for module in (simulator.acl, *submodules)})
+    sys.modules.update(simulator.modules)
 
 
 class _Reporter:

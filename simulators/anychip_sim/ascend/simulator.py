@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter
-from typing import Literal
+from types import ModuleType
+from typing import Any, Literal
 
 from anychip_sim.ascend import api, rules  # noqa: F401  (importing api defines acl's functions)
 from anychip_sim.ascend.binding import FUNCTIONS, build_module
@@ -30,8 +31,20 @@ class Simulator:
     ) -> None:
         if run_mode not in ("host", "device"):
             raise ValueError(f"run_mode is host or device, not {run_mode!r}.")
+        self.tools = {"atc": ATC_COMMAND}
         self.machine = Machine(spell(soc), run_mode == "host", memory_mib << 20, devices)
         self.acl = build_module(self.machine)
+
+    @property
+    def modules(self) -> dict[str, ModuleType]:
+        """By their names in sys.modules."""
+        parts = [each for each in vars(self.acl).values() if isinstance(each, ModuleType)]
+        return {module.__name__: module for module in (self.acl, *parts)}
+
+    def restart(self, **settings: Any) -> None:
+        """Put a new machine behind the same `acl`. `settings` are those of a Simulator."""
+        self.clear_faults()  # A stream that hangs would keep its thread.
+        vars(self.machine).update(vars(Simulator(**settings).machine))
 
     @property
     def calls(self) -> Counter[str]:

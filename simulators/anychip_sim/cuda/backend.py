@@ -24,5 +24,8 @@ class CudaSimBackend(CudaBackend):
             onnxruntime=lambda: providers,
         )
 
+    def is_simulated(self) -> bool:
+        return True
+
     def training_device(self, framework: Framework, local_rank: int) -> None:
         return None

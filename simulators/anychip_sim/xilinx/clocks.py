@@ -31,6 +31,9 @@ class Clocks:
     fclk0_mhz, fclk1_mhz, fclk2_mhz, fclk3_mhz = map(_rate, range(4))
 
     def __init__(self, board: Board) -> None:
+        self.reset(board)
+
+    def reset(self, board: Board) -> None:
         self._board, self._products = board, [board.pll_mhz / _DEFAULT_MHZ] * 4
 
     @property

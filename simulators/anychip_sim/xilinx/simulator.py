@@ -1,5 +1,8 @@
 """A simulated PYNQ board."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from anychip_sim.findings import Finding, Findings
 from anychip_sim.xilinx.api import build_modules
 from anychip_sim.xilinx.boards import DEFAULT_BOARD, board_named
@@ -17,6 +20,14 @@ class Simulator:
         self.machine = Machine(chosen, (memory_mib or chosen.memory_mib) << 20, simd)
         self.modules = build_modules(self.machine)
         self.pynq = self.modules["pynq"]
+        self.tools: dict[str, Sequence[str]] = {}
+
+    def restart(self, **settings: Any) -> None:
+        """Put a new board behind the same `pynq`. `settings` are those of a Simulator."""
+        clocks = self.machine.clocks  # Programs import it by name.
+        vars(self.machine).update(vars(Simulator(**settings).machine), clocks=clocks)
+        clocks.reset(self.machine.board)
+        self.pynq.Device.active_device.reset()
 
     @property
     def downloads(self) -> int:

@@ -30,9 +30,12 @@ class Device(metaclass=_Devices):
     machine: ClassVar[Machine]
 
     def __init__(self) -> None:
-        self.name = self.machine.board.name
         self.allocate = functools.partial(buffers.allocate, self)
         self.reset()
+
+    @property
+    def name(self) -> str:
+        return self.machine.board.name
 
     def reset(self) -> None:
         """Forget which overlay is loaded."""

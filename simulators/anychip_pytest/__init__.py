@@ -1,0 +1,134 @@
+"""anychip's pytest plugin. docs/testing.md is the manual.
+
+pytest loads it in every project, so it imports nothing of anychip's until a test asks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Generator, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from anychip_pytest import verdicts
+
+if TYPE_CHECKING:
+    import anychip
+    from anychip_pytest.stand_ins import StandIn
+
+_MODULES = ("acl", "pynq")
+_STAND_INS = pytest.StashKey[dict[str, "StandIn"]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("anychip").addoption(
+        "--anychip-backend",
+        action="append",
+        metavar="SPEC",
+        help="Run each test that uses anychip_device on this backend. Repeat it for more.",
+    )
+    parser.addini("anychip_backends", "The default for --anychip-backend.", "args")
+    parser.addini("anychip_simulate", "acl or pynq, to be importable from the start.", "args")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for name, example in (("acl", "soc='Ascend310B1'"), ("pynq", "board='ZCU104'")):
+        config.addinivalue_line(
+            "markers", f"anychip_{name}({example}, faults=[], ignore=[]): sets up that fixture"
+        )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may import the code under test."""
+    early_config.stash[_STAND_INS], held = {}, contextlib.ExitStack()
+    early_config.add_cleanup(held.close)
+    for name in " ".join(early_config.getini("anychip_simulate")).lower().replace(",", " ").split():
+        if name not in _MODULES:
+            raise pytest.UsageError(f"anychip_simulate takes acl and pynq, not {name!r}.")
+        held.enter_context(_stand_in(early_config, name).installed())
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A test's own parametrize mark has the last word."""
+    marks = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args]
+    if "anychip_backend" in metafunc.fixturenames and not any(
+        "anychip_backend" in m for m in marks
+    ):
+        config = metafunc.config
+        if given := config.getoption("anychip_backend") or config.getini("anychip_backends"):
+            metafunc.parametrize("anychip_backend", _specs(given), indirect=True, scope="session")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, object, object]:
+    verdicts.note_fixture(request.node, fixturedef.func)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    with verdicts.judged(item):
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def anychip_backend(request: pytest.FixtureRequest) -> str:
+    """Each --anychip-backend in turn. With none it is ANYCHIP_BACKEND, or else cpu."""
+    return getattr(request, "param", None) or os.environ.get("ANYCHIP_BACKEND", "").strip() or "cpu"
+
+
+@pytest.fixture
+def anychip_device(
+    anychip_backend: str, monkeypatch: pytest.MonkeyPatch, request: pytest.FixtureRequest
+) -> Iterator[anychip.Device]:
+    """That backend, open, and anychip.compile's default. A simulator's finding fails the test."""
+    from anychip_pytest.devices import opened
+
+    monkeypatch.setenv("ANYCHIP_BACKEND", anychip_backend)
+    yield from opened(anychip_backend, request.node)
+
+
+@pytest.fixture
+def anychip_ascend(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """The fresh Simulator behind `acl` and `atc`, for its `inject`, counters and findings."""
+    yield from _stand_in(request.config, "acl").fresh(request.node)
+
+
+@pytest.fixture
+def anychip_xilinx(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """The fresh Simulator behind `pynq`, for its `inject`, counters and findings."""
+    yield from _stand_in(request.config, "pynq").fresh(request.node)
+
+
+@pytest.fixture
+def anychip_acl(anychip_ascend: Any) -> ModuleType:
+    """A simulated pyACL, which `import acl` gives too. A finding or a leak fails the test."""
+    return anychip_ascend.acl  # type: ignore[no-any-return]
+
+
+@pytest.fixture
+def anychip_pynq(anychip_xilinx: Any) -> ModuleType:
+    """A simulated pynq, which `import pynq` gives too. A finding fails the test."""
+    return anychip_xilinx.pynq  # type: ignore[no-any-return]
+
+
+def _stand_in(config: pytest.Config, name: str) -> StandIn:
+    from anychip_pytest.stand_ins import StandIn
+
+    made = config.stash.setdefault(_STAND_INS, {})
+    return made.get(name) or made.setdefault(name, StandIn(name))
+
+
+def _specs(given: list[str]) -> list[str]:
+    """In "cpu,ascend-sim,soc=Ascend310B1" a part with no = starts another backend."""
+    specs: list[str] = []
+    for part in filter(None, map(str.strip, ",".join(given).split(","))):
+        specs.append(f"{specs.pop()},{part}" if specs and "=" in part else part)
+    return list(dict.fromkeys(specs))

@@ -1,0 +1,65 @@
+"""A vendor's module for the whole run, over a machine that is new for each test.
+
+The code under test keeps what it has imported, so the module itself must stay the same.
+"""
+
+import contextlib
+import gc
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from anychip_pytest.verdicts import watching
+from anychip_sim.findings import summary
+from anychip_sim.launch import StandIns
+
+_FAMILIES = {"acl": "ascend", "pynq": "xilinx"}
+
+
+class StandIn:
+    def __init__(self, module: str) -> None:
+        self._module, self._family = module, _FAMILIES[module]
+        self._simulator = importlib.import_module(f"anychip_sim.{self._family}").Simulator()
+        self._rules = importlib.import_module(f"anychip_sim.{self._family}.rules").RULES
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        with pytest.MonkeyPatch.context() as patch, StandIns({}, self._simulator.tools) as folder:
+            for name, module in self._simulator.modules.items():
+                patch.setitem(sys.modules, name, module)
+            patch.setenv("PATH", folder.environment["PATH"])
+            patch.setenv("ANYCHIP_STAND_IN", self._family)  # so that bundles are marked
+            yield
+
+    def fresh(self, node: Any) -> Iterator[Any]:
+        settings: dict[str, Any] = {}
+        for mark in reversed(list(node.iter_markers(f"anychip_{self._module}"))):
+            settings |= mark.kwargs
+        faults, ignored = (_listed(settings.pop(key, ())) for key in ("faults", "ignore"))
+        if unknown := {*ignored} - self._rules.keys():
+            raise ValueError(f"{min(unknown)!r} is no rule. They are: {', '.join(self._rules)}.")
+        # pytest keeps a failed test's objects, whose destructors would work on the new machine.
+        for name in ("last_exc", "last_value", "last_traceback"):
+            vars(sys).pop(name, None)
+        gc.collect()
+        self._simulator.restart(**settings)
+        for fault in faults:
+            self._simulator.inject(fault)
+
+        def check(is_final: bool) -> str:
+            if is_final:
+                gc.collect()  # Many programs free in destructors.
+            found = [
+                each for each in self._simulator.findings(is_final) if each.rule not in ignored
+            ]
+            return summary(f"Simulated {self._module}", found) if found else ""
+
+        with self.installed(), watching(node, check):
+            yield self._simulator
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
