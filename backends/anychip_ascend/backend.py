@@ -30,6 +30,7 @@ class AscendBackend(Backend):
     """A subclass may hand the driver another `acl` module and `atc` command."""
 
     device_options = frozenset({"soc", "timeout"})
+    packages = ("acl", "pyacl", "torch-npu")  # The first two are only ever a mistake.
     compile_options: ClassVar[Mapping[str, Any]] = {
         "precision": "fp16",
         "batch_sizes": None,

@@ -65,6 +65,10 @@ class AscendDriver(Driver[Picture]):
     def load(self, bundle: Bundle) -> Executable:
         return AscendModel(self._session, bundle)
 
+    def memory_used(self) -> int:
+        with self._session.lane():
+            return self._session.memory_used()
+
     def upload(self, pixels: Pixels, share: bool) -> Picture:
         if not pixels.yuv:
             return Picture(pixels.format, pixels.size, pixels=self._host.upload(pixels, share))

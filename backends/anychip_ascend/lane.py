@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anychip.hal import span
 from anychip_ascend.dvpp import Dvpp
 from anychip_ascend.vendor import DVPP_FAILED, MODEL_FAILED, TIMED_OUT, UNSUPPORTED_JPEG, Acl, Scope
 
@@ -34,7 +35,8 @@ class Lane:
         code = None
         try:
             self._acl.do(function, *arguments, self._stream)
-            code = self._wait()
+            with span("wait", function):
+                code = self._wait()
             if code:
                 raise self._acl.error(function, code)
         finally:
@@ -45,15 +47,15 @@ class Lane:
 
     def copy_in(self, address: int, array: NDArray[Any]) -> None:
         packed = np.ascontiguousarray(array)
-        self._copy(address, packed.ctypes.data, packed.nbytes, self._in)
+        self._copy("to the chip", address, packed.ctypes.data, packed.nbytes, self._in)
 
     def copy_out(self, address: int, shape: tuple[int, ...], dtype: Any = np.uint8) -> NDArray[Any]:
         array = np.empty(shape, dtype)
-        self._copy(array.ctypes.data, address, array.nbytes, self._out)
+        self._copy("to the host", array.ctypes.data, address, array.nbytes, self._out)
         return array
 
     def copy(self, target: int, source: int, count: int) -> None:
-        self._copy(target, source, count, _ON_DEVICE)
+        self._copy("within the chip", target, source, count, _ON_DEVICE)
 
     def set(self, address: int, value: int, count: int) -> None:
         self._acl.do("rt.memset", address, count, value, count)
@@ -65,9 +67,10 @@ class Lane:
             elif self._acl.has("rt.destroy_stream_force"):  # The other would wait for ever.
                 self._scope.later("rt.destroy_stream_force", self._stream)
 
-    def _copy(self, target: int, source: int, count: int, kind: int) -> None:
+    def _copy(self, way: str, target: int, source: int, count: int, kind: int) -> None:
         if count:  # Old releases refuse an empty copy.
-            self._acl.do("rt.memcpy", target, count, source, count, kind)
+            with span("copy", way, bytes=count):
+                self._acl.do("rt.memcpy", target, count, source, count, kind)
 
     def _wait(self) -> int:
         if self._acl.has("rt.synchronize_stream_with_timeout"):

@@ -14,6 +14,7 @@ from anychip_ascend.pool import Pool
 from anychip_ascend.vendor import Acl, AclError, Scope
 
 _LANES = 4  # Further threads wait for one.
+_DDR, _HBM = 0, 1
 
 
 @attrs.define
@@ -59,6 +60,11 @@ class Session:
                 yield slot.lane
             finally:
                 self._broken |= slot.lane.stuck
+
+    def memory_used(self) -> int:
+        """Inside `lane`. A chip has DDR or HBM, and gives nothing or an error for the other."""
+        answers = (self.acl.raw("rt.get_mem_info", kind) for kind in (_DDR, _HBM))
+        return max((int(total - free) for free, total, code in answers if not code), default=0)
 
     def scope_for(self, owner: object) -> Scope:
         """It is closed by the first call after `owner` is dropped, or with the session."""

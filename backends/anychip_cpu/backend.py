@@ -24,6 +24,7 @@ _MAX_THREADS = 1024
 
 class CpuBackend(Backend):
     device_options = frozenset({"threads", "simd"})
+    packages = ("numpy", "pillow", "simplejpeg")
     compile_options: ClassVar[Mapping[str, Any]] = {"optimization": "all"}
 
     def __init__(self, spec: DeviceSpec) -> None:

@@ -28,6 +28,7 @@ class CudaBackend(Backend):
     """A subclass may hand the driver another toolkit."""
 
     device_options = frozenset({"decoder"})
+    packages = ("torch", "torchvision", "triton", "onnxruntime", "onnxruntime-gpu")
     compile_options: ClassVar[Mapping[str, Any]] = attrs.asdict(OnnxOptions())
 
     def __init__(self, spec: DeviceSpec) -> None:

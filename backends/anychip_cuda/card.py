@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from anychip import DeviceError, Error, ModelError, UnavailableError
-from anychip.hal import first_line
+from anychip.hal import first_line, span
 from anychip_cuda.toolkit import Toolkit
 
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC(ATION)?_FAILED")
@@ -49,7 +49,8 @@ class Card:
                     with self.cuda.stream(stream):
                         yield
                 finally:
-                    stream.synchronize()
+                    with span("wait", "the stream"):
+                        stream.synchronize()
                     self._idle.append(stream)
         except Exception as error:
             if failure := self.failure(error):
@@ -77,17 +78,19 @@ class Card:
 
     def finish(self) -> None:
         """Wait, inside `work`, for what it has queued so far."""
-        self.cuda.current_stream().synchronize()
+        with span("wait", "the stream"):
+            self.cuda.current_stream().synchronize()
 
     def upload(self, array: NDArray[Any]) -> torch.Tensor:
         """Inside `work`. The copy to pinned memory overlaps the transfer of the array before it."""
-        staged = self.toolkit.pinned(array.shape, torch_dtype(array.dtype))
-        np.copyto(staged.numpy(), array)
-        # torch itself holds pinned memory back until the transfer is done.
-        return staged.to(self.device, non_blocking=True, copy=True)
+        with span("copy", "to the chip", bytes=array.nbytes):
+            staged = self.toolkit.pinned(array.shape, torch_dtype(array.dtype))
+            np.copyto(staged.numpy(), array)
+            # torch itself holds pinned memory back until the transfer is done.
+            return staged.to(self.device, non_blocking=True, copy=True)
 
     def download(self, tensor: torch.Tensor) -> NDArray[Any]:
-        with self.work():
+        with self.work(), span("copy", "to the host", bytes=tensor.nbytes):
             return tensor.contiguous().to("cpu", copy=True).numpy()
 
     def close(self) -> None:

@@ -53,6 +53,9 @@ class CudaDriver(Driver[Picture]):
             f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, torch {torch.__version__}"
         )
 
+    def memory_used(self) -> int | None:
+        return self._card.toolkit.memory_used()
+
     def close(self) -> None:
         self._renderer.close()
         self._card.close()

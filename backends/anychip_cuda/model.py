@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from anychip import Error, ModelError
-from anychip.hal import Executable, Tensor, first_line
+from anychip.hal import Executable, Tensor, first_line, span
 from anychip_cuda.card import Card
 from anychip_cuda.tensors import CardTensor
 
@@ -23,7 +23,9 @@ class CardModel(Executable):
 
     def run(self, inputs: Mapping[str, Tensor]) -> Sequence[NDArray[Any]]:
         with self._card.work():
-            return [output.cpu().numpy() for output in self._outputs(inputs)]
+            outputs = self._outputs(inputs)  # Both kinds of model have waited for them.
+            with span("copy", "to the host", bytes=sum(output.nbytes for output in outputs)):
+                return [output.cpu().numpy() for output in outputs]
 
     def run_on_device(self, inputs: Mapping[str, Tensor]) -> Sequence[CardTensor]:
         with self._card.work():

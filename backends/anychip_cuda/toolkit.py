@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import operator
 from collections.abc import Callable
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ class Toolkit:
     pinned: Callable[..., "torch.Tensor"]  # as torch.empty with pin_memory
     jit: Callable[[Callable[..., None]], Any]  # as triton.jit
     block: int  # the most output pixels for one program of the kernel
+    memory_used: Callable[[], int | None] = lambda: None  # bytes of the card's own
     # These two load on first use, since much works without them.
     codecs: Callable[[], Any]  # as torchvision.io
     onnxruntime: Callable[[], Any]
@@ -68,6 +70,7 @@ def installed(index: int) -> Toolkit:
         pinned=lambda shape, dtype: torch.empty(shape, dtype=dtype, pin_memory=True),
         jit=require("triton", "cuda").jit,
         block=BLOCK,
+        memory_used=lambda: -operator.sub(*torch.cuda.mem_get_info(index)),  # free, and total
         codecs=lambda: importlib.import_module("torchvision.io"),
         onnxruntime=_onnxruntime_gpu,
     )

@@ -38,6 +38,7 @@ from anychip_xilinx.remote import RemoteBoard, RemoteDriver
 class XilinxBackend(Backend):
     device_options = HOST_OPTIONS | {"board", "timeout"}
     compile_options: ClassVar[Mapping[str, Any]] = DEFAULTS
+    packages = ("pynq", "asyncssh", "brevitas")
     takes_qonnx = imports_packages = True
 
     def __init__(self, spec: DeviceSpec) -> None:

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip import BundleError, DeviceError, InputError
-from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor
+from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor, span
 from anychip_xilinx import bitstream, board
+from anychip_xilinx.board.accelerator import try_memory
 from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION, THIS_BOARD
 from anychip_xilinx.board.turns import Turns
 from anychip_xilinx.finn_package import BITFILE
@@ -105,8 +106,14 @@ class LocalDriver(BoardDriver):
             for name, data in files.items():
                 pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 pathlib.Path(folder, name).write_bytes(data)
-            model = held.enter_context(board.Model(folder, self._timeout, self._pynq, self._turns))
+            model = held.enter_context(
+                board.Model(folder, self._timeout, self._pynq, self._turns, span)
+            )
             return model, held.pop_all().close
+
+    def exercise(self) -> str:
+        with _as_anychip_errors():
+            return try_memory(self._pynq)
 
     def close(self) -> None:
         super().close()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip import DeviceError, InputError
-from anychip.hal import Address, Connection, Releases
+from anychip.hal import Address, Connection, Releases, span
 from anychip_xilinx.board import wire
 from anychip_xilinx.board.model import DESIGN_FILE
 from anychip_xilinx.driver import BoardDriver, Run
@@ -62,9 +62,11 @@ class RemoteBoard:
             if not self._is_in_step:
                 raise DeviceError(f"A call to {self.address} was cut short. Open the device again.")
             self._is_in_step = False
-            self._channel.write(wire.encode({"request": request, **keys}, arrays))
+            with span("copy", "network"):
+                self._channel.write(wire.encode({"request": request, **keys}, arrays))
             allowed = _PATIENCE_SECONDS + seconds
-            answer, results = wire.decode(lambda size: self._channel.read(size, allowed))
+            with span("wait", "the board"):
+                answer, results = wire.decode(lambda size: self._channel.read(size, allowed))
             self._is_in_step = True
         if answer.get("error") == "BadInput":
             raise InputError(answer["message"])
@@ -99,6 +101,9 @@ class RemoteDriver(BoardDriver):
             return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
         return run, lambda: self._dropped.append(number)
+
+    def exercise(self) -> str:
+        return str(self._board.ask("exercise")[0]["done"])
 
     def close(self) -> None:
         super().close()

@@ -9,7 +9,7 @@ import attrs
 from anychip._version import VERSION
 from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle
 from anychip.graph import Graph, checksums
-from anychip.hal import Artifact, Backend
+from anychip.hal import Artifact, Backend, span
 from anychip.manifest import FORMAT_VERSION, Manifest
 from anychip.recipe import Preprocess
 
@@ -59,7 +59,8 @@ class Build:
         return cached(ingredients, self.run)
 
     def run(self) -> Bundle:
-        artifact = self.compiler.compile(self.graph, self.recipe, self.own_options)
+        with span("operation", "compile", backend=self.compiler.spec.name):
+            artifact = self.compiler.compile(self.graph, self.recipe, self.own_options)
         options = {**self.own_options, **self.shared_options}
         return bundled(
             artifact,
@@ -67,12 +68,12 @@ class Build:
             target=self.compiler.target(),
             signature=self.graph.signature,
             recipe=self.recipe,
-            options=json.loads(json.dumps(options, default=_plain)),
+            options=json.loads(json.dumps(options, default=as_json_value)),
             toolchain=_toolchain(self.compiler),
         )
 
 
-def _plain(value: Any) -> Any:
+def as_json_value(value: Any) -> Any:
     """An option in a form that JSON has: a range, say, or a NumPy number."""
     if hasattr(value, "tolist"):
         return value.tolist()

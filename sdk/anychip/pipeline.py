@@ -15,6 +15,7 @@ from anychip.errors import DeviceError, Error, InputError
 from anychip.outputs import Outputs
 from anychip.runner import Prepared, Runner
 from anychip.signature import TensorSpec
+from anychip.trace import span
 
 
 @attrs.frozen
@@ -99,9 +100,7 @@ class Pipeline:
 
     def _own_array(self, spec: TensorSpec, value: Any) -> NDArray[Any]:
         runner = self._runner
-        array = runner.on_host(spec, value)
-        if spec.shape and array.ndim == len(spec.shape) - 1:
-            array = array[None]
+        array = runner.with_batch_axis(spec, value)
         spec.check_shape(array.shape, any_batch=runner.batched and array.shape[:1] == (1,))
         if runner.image and runner.batched and len(array) != 1:
             raise InputError(f"Input {spec.name!r} has {len(array)} rows for 1 image. Give it one.")
@@ -123,7 +122,10 @@ class Pipeline:
         self, items: Sequence[_Item], prepared: Callable[[], Prepared]
     ) -> Iterator[Outputs]:
         try:
-            results = self._run(items, prepared())
+            with span("wait", "the next batch"):
+                inputs = prepared()
+            results = self._run(items, inputs)
+            del inputs  # A generator would keep the batch while its outputs are read.
         except DeviceError:
             raise
         except Error as error:

@@ -3,9 +3,11 @@
 import functools
 from importlib import metadata
 
+from anychip import trace
 from anychip._checks import choices_for, known_keys
 from anychip.errors import ArgumentError, UnavailableError
 from anychip.hal import Backend
+from anychip.remote import HOSTED_OPTIONS
 from anychip.spec import DeviceSpec
 
 
@@ -15,6 +17,7 @@ def backend_names() -> list[str]:
 
 def find_backend(spec: DeviceSpec) -> Backend:
     """Import the backend that `spec` names. This needs no chip."""
+    trace.follow_environment()
     entries = _entry_points().select(name=spec.name)
     if not entries:
         raise ArgumentError(
@@ -32,7 +35,13 @@ def find_backend(spec: DeviceSpec) -> Backend:
             f"The backend {spec.name!r} does not import ({type(error).__name__}: {error}). "
             "Install what is missing, or install the backend's package again."
         ) from error
-    known_keys(f"{spec.name} option", spec.options, {"fallback", *backend.device_options})
+    # A backend may reach its hosts in its own way, as one for boards with no anychip must.
+    added = frozenset() if "host" in backend.device_options else HOSTED_OPTIONS
+    known_keys(f"{spec.name} option", spec.options, {"fallback", *backend.device_options, *added})
+    if spec.options.keys() & added:
+        from anychip.hosted.backend import hosted
+
+        return hosted(backend, spec)
     return backend(spec)
 
 

@@ -21,6 +21,7 @@ from anychip.hal import (
     Signature,
     Tensor,
     TensorSpec,
+    span,
 )
 from anychip.outputs import Outputs
 from anychip.runtime import Runtime
@@ -59,7 +60,8 @@ class Runner:
                 + f" Or open {bundle.target.backend}{'-sim' * bundle.target.simulated}."
                 * (bundle.target.backend != target.backend)
             )
-        return cls(runtime, runtime.driver.load(bundle), bundle.signature, bundle.recipe)
+        with span("operation", "load"):
+            return cls(runtime, runtime.driver.load(bundle), bundle.signature, bundle.recipe)
 
     def describe_inputs(self) -> str:
         return ", ".join(f"{name}: {spec}" for name, spec in self.inputs.items())
@@ -87,6 +89,10 @@ class Runner:
         tensor = self.runtime.adopt(value)
         return spec.as_array(value if tensor is None else tensor)
 
+    def with_batch_axis(self, spec: TensorSpec, value: Any) -> NDArray[Any]:
+        array = self.on_host(spec, value)
+        return array[None] if spec.shape and array.ndim == len(spec.shape) - 1 else array
+
     def admit(self, source: Any, taken: Any = None) -> Picture:
         assert self.recipe
         return sources.admit(self.runtime, self.recipe, source, taken)
@@ -105,11 +111,17 @@ class Runner:
                 size = self.recipe.size
                 blank = Pixels.of(np.zeros((size.height, size.width, 3), np.uint8), "rgb")
                 jobs += [Job(blank, Placement(size, size, size), padding=True)] * padding
-            with self.runtime.lifetime:
-                model = self._held.value
-                tensor = self.runtime.preprocess(jobs, model.adapt(self.recipe), model)
-                inputs[self.image.name] = tensor
+            inputs[self.image.name] = self.preprocess(jobs)
         return Prepared(inputs, pictures, count + padding)
+
+    def adapted_recipe(self) -> Preprocess:
+        assert self.recipe
+        with self.runtime.lifetime:
+            return self._held.value.adapt(self.recipe)
+
+    def preprocess(self, jobs: Sequence[Job[Any]]) -> Tensor:
+        with self.runtime.lifetime:
+            return self.runtime.preprocess(jobs, self.adapted_recipe(), self._held.value)
 
     def call(self, values: Mapping[str, Any], on_device: bool = False) -> Outputs:
         """Run on bound inputs that are ready: arrays, and batches that a device has made."""
@@ -137,7 +149,7 @@ class Runner:
         return Outputs(self.names, self.run(inputs, on_device))
 
     def run(self, inputs: Mapping[str, Tensor], on_device: bool = False) -> Sequence[Any]:
-        with self.runtime.lifetime:
+        with self.runtime.lifetime, span("operation", "run"):
             self.runtime.count("run")
             model = self._held.value
             return model.run_on_device(inputs) if on_device else model.run(inputs)

@@ -26,6 +26,7 @@ from anychip.hal import (
     Surface,
     Tensor,
     Unsupported,
+    span,
 )
 from anychip.lifetime import Lifetime
 from anychip.pixels import Pixels
@@ -49,7 +50,8 @@ class Runtime:
         self._closing = threading.RLock()
         self._operations: defaultdict[str, int] = defaultdict(int)
         self._fallbacks: Counter[str] = Counter()
-        self.driver: Driver[Any] = self.backend.open()
+        with span("operation", "open", backend=spec.name):
+            self.driver: Driver[Any] = self.backend.open()
         self._drivers = [self.driver]
         self._owner = os.getpid()
         # It also runs when the device and all that it made are dropped, and at exit.
@@ -68,9 +70,8 @@ class Runtime:
 
     def stats(self) -> Stats:
         with self._lock:
-            return Stats(
-                Counter(self._operations), self._fallbacks.copy(), self.lifetime.live_objects
-            )
+            fallbacks = self._fallbacks + Counter(self.driver.host_fallbacks())
+            return Stats(Counter(self._operations), fallbacks, self.lifetime.live_objects)
 
     def count(self, operation: str, times: int = 1) -> None:
         with self._lock:
@@ -85,26 +86,30 @@ class Runtime:
     ) -> T:
         """Call `step(driver, *surfaces)`. `needs` are the arguments of Capabilities.require."""
         self.count(operation)
-        try:
-            self.driver.capabilities.require(operation, **needs)
-            return step(self.driver, *map(self._on_chip, surfaces))
-        except Unsupported as limit:
-            host = self._fall_back(operation, limit)
-        return step(host, *map(self.on_host, surfaces))
+        with span("operation", operation):
+            try:
+                self.driver.capabilities.require(operation, **needs)
+                return step(self.driver, *map(self._on_chip, surfaces))
+            except Unsupported as limit:
+                reason = self._fall_back(operation, limit)
+            with span("fallback", reason):
+                return step(self.host(), *map(self.on_host, surfaces))
 
     def preprocess(
         self, jobs: Sequence[Job[Any]], recipe: Preprocess, model: Executable | None = None
     ) -> Tensor:
         self.count("preprocess", len(jobs))
-        try:
-            self.driver.capabilities.require("preprocess", sizes=[recipe.size])
-            jobs = self._within_limits(jobs, recipe)
-            if model is None:
-                return self.driver.preprocess(jobs, recipe)
-            return self.driver.prepare(jobs, recipe, model)
-        except Unsupported as limit:
-            host = self._fall_back("preprocess", limit, len(jobs))
-        return host.preprocess([self._job_on_host(job) for job in jobs], recipe)
+        with span("operation", "preprocess", pictures=len(jobs)):
+            try:
+                self.driver.capabilities.require("preprocess", sizes=[recipe.size])
+                jobs = self._within_limits(jobs, recipe)
+                if model is None:
+                    return self.driver.preprocess(jobs, recipe)
+                return self.driver.prepare(jobs, recipe, model)
+            except Unsupported as limit:
+                reason = self._fall_back("preprocess", limit, len(jobs))
+            with span("fallback", reason, pictures=len(jobs)):
+                return self.host().preprocess([self._job_on_host(job) for job in jobs], recipe)
 
     def settle(self, surface: Surface, share: bool = True) -> Surface:
         """The picture on the chip or, if the chip cannot hold it, on the host."""
@@ -137,7 +142,8 @@ class Runtime:
     def host(self) -> Driver[Pixels]:
         """The cpu backend's driver, opened on first use."""
         with self._lock:
-            if len(self._drivers) == 1 and self.spec.name != "cpu":
+            is_the_host = self.spec.name == "cpu" and "host" not in self.spec.options
+            if len(self._drivers) == 1 and not is_the_host:
                 self._drivers.append(find_backend(DeviceSpec("cpu")).open())
             return self._drivers[-1]
 
@@ -150,7 +156,7 @@ class Runtime:
 
     def _within_limits(self, jobs: Sequence[Job[Any]], recipe: Preprocess) -> Sequence[Job[Any]]:
         """The host decodes and places each picture that the chip cannot. The rest is the chip's."""
-        awkward, resampling = [], Resampling(recipe.filter, recipe.antialias)
+        awkward, resampling = {}, Resampling(recipe.filter, recipe.antialias)
         allowed = None  # A camera's frames share one placement, which is then checked once.
         for index, job in enumerate(jobs):
             picture, placement = job.picture, job.placement
@@ -165,15 +171,15 @@ class Runtime:
                     allowed = placement
                 self.driver.check(job, recipe)
             except Unsupported as limit:
-                self._fall_back("preprocess", limit)
-                awkward.append(index)
+                awkward[index] = self._fall_back("preprocess", limit)
         if not awkward:
             return jobs
         channels: Channels = "gray" if recipe.channels == "gray" else "rgb"
         plain = attrs.evolve(
             recipe, layout="nhwc", dtype="uint8", scale=1, mean=0, std=1, channels=channels
         )
-        placed = self.host().preprocess([self._job_on_host(jobs[i]) for i in awkward], plain)
+        with span("fallback", "; ".join(sorted({*awkward.values()})), pictures=len(awkward)):
+            placed = self.host().preprocess([self._job_on_host(jobs[i]) for i in awkward], plain)
         jobs, as_it_is = list(jobs), Placement(recipe.size, recipe.size, recipe.size)
         for index, array in zip(awkward, placed.__array__(), strict=True):
             jobs[index] = Job(Pixels.from_array(array), as_it_is)
@@ -184,15 +190,17 @@ class Runtime:
             return job
         return Job(self.on_host(job.picture), job.placement)
 
-    def _fall_back(self, operation: str, limit: Unsupported, times: int = 1) -> Driver[Pixels]:
+    def _fall_back(self, operation: str, limit: Unsupported, times: int = 1) -> str:
+        """Counts it, and gives the reason."""
         if self._fallback == "error":
             raise FallbackError(
                 f"{self.spec} cannot do this {operation}: {limit}. "
                 "Open it without fallback=error to do such steps on the host."
             ) from None
+        reason = f"{operation}: {limit}"
         with self._lock:
-            self._fallbacks[f"{operation}: {limit}"] += times
-        return self.host()
+            self._fallbacks[reason] += times
+        return reason
 
 
 def _tear_down(lifetime: Lifetime, drivers: Sequence[Driver[Any]], owner: int) -> None:

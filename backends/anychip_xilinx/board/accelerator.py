@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import TYPE_CHECKING, Any, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,12 @@ _START, _DONE, _IDLE = 1, 2, 4
 _BUFFER_BYTES = 1 << 18  # Contiguous memory is scarce, and larger turns gain nothing.
 _SPIN_SECONDS, _NAP_SECONDS = 200e-6, 50e-6
 
+Span = Callable[[Any, str], ContextManager[None]]  # times a block, given its kind and name
+
+
+def untimed(_kind: str, _name: str) -> ContextManager[None]:
+    return contextlib.nullcontext()
+
 
 class _Stream:
     """A DMA and its two buffers: the host fills or reads one while the FPGA has the other."""
@@ -35,8 +41,15 @@ class Accelerator:
     """Use it inside `with turns`. Several can share one FPGA."""
 
     def __init__(
-        self, pynq: Any, folder: str, design: Mapping[str, Any], timeout: float, turns: Turns
+        self,
+        pynq: Any,
+        folder: str,
+        design: Mapping[str, Any],
+        timeout: float,
+        turns: Turns,
+        span: Span,
     ) -> None:
+        self._span = span
         self._turns, self._token = turns, os.urandom(16)
         self._pynq, self._folder, self._design = pynq, folder, design
         self._inputs = [_Stream(keys) for keys in design["inputs"]]
@@ -66,14 +79,17 @@ class Accelerator:
             running = turns[number - 1] if number else None
             try:
                 if number < len(turns):
-                    self._fill(number % 2, [array[turns[number]] for array in inputs])
+                    with self._span("copy", "packed for the FPGA"):
+                        self._fill(number % 2, [array[turns[number]] for array in inputs])
             finally:
                 if running:
-                    self._finish((number - 1) % 2, running.stop - running.start)
+                    with self._span("wait", "the FPGA"):
+                        self._finish((number - 1) % 2, running.stop - running.start)
             if number < len(turns):
                 self._start(number % 2, turns[number].stop - turns[number].start)
             if running:
-                self._drain((number - 1) % 2, [array[running] for array in results])
+                with self._span("copy", "unpacked for the host"):
+                    self._drain((number - 1) % 2, [array[running] for array in results])
         return results
 
     def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
@@ -200,6 +216,20 @@ class Accelerator:
             return f"{name} is {state} (control {control:#x}, {job})"
 
         return "; ".join(of(name, dma) for name, dma in self._dmas.items())
+
+
+def try_memory(pynq: Any) -> str:
+    """It needs root and contiguous memory, as a model does, but no design."""
+    pattern = np.arange(_BUFFER_BYTES // 4, dtype=np.uint32)
+    with _explained("Cannot use contiguous memory"):
+        buffer = pynq.allocate(pattern.shape, np.uint32, cacheable=True)
+    with buffer:
+        buffer[:] = pattern
+        buffer.flush()
+        buffer.invalidate()
+        if not np.array_equal(buffer, pattern):
+            raise BoardError("A DMA buffer reads back wrong. Restart the board.")
+    return "wrote a DMA buffer and read it back"
 
 
 def _read_weights(folder: str, files: Sequence[str]) -> Iterator[tuple[str, NDArray[np.uint32]]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 
-from .accelerator import Accelerator
+from .accelerator import Accelerator, Span, untimed
 from .errors import BadInput, BoardError
 from .host import load_stage
 from .turns import Turns
@@ -49,6 +49,7 @@ class Model:
         timeout: float = DEFAULT_TIMEOUT,
         pynq: Any = None,
         turns: Turns = THIS_BOARD,
+        span: Span = untimed,
     ) -> None:
         folder = os.path.realpath(folder)  # A later deploy moves the link, not these files.
         design = read_design(folder)
@@ -58,7 +59,9 @@ class Model:
         self._turns, self._closed = turns, False
         with turns:
             pynq = pynq or importlib.import_module("pynq")
-            self._accelerator = Accelerator(pynq, folder, design["accelerator"], timeout, turns)
+            self._accelerator = Accelerator(
+                pynq, folder, design["accelerator"], timeout, turns, span
+            )
 
     def __enter__(self) -> Model:
         return self

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from . import wire
+from .accelerator import try_memory
 from .errors import BoardError
 from .host import load_stage
 from .identity import board_name
@@ -27,6 +28,9 @@ class _Requests:
             ) from error
         stand_ins = os.environ.get("ANYCHIP_STAND_IN", "")
         return {"board": board_name(pynq), "pynq": pynq.__version__, "stand_ins": stand_ins}
+
+    def exercise(self) -> dict[str, str]:
+        return {"done": try_memory(importlib.import_module("pynq"))}
 
     def check(self, folder: str) -> None:
         """All that loading does, but for the FPGA, which a running program may be using."""

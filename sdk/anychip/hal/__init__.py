@@ -29,6 +29,7 @@ from anychip.remote.address import PASSWORD_VARIABLE
 from anychip.signature import Signature, TensorSpec
 from anychip.spec import DeviceSpec
 from anychip.tables import Table
+from anychip.trace import span
 
 __all__ = [
     "HOST_OPTIONS",
@@ -88,6 +89,7 @@ __all__ = [
     "mostly_differ",
     "progress",
     "read_document",
+    "span",
     "usable_cores",
     "with_jpeg_size",
 ]

@@ -53,6 +53,9 @@ class Backend(ABC):
     takes_qonnx: ClassVar[bool] = False  # Otherwise a quantised graph comes as standard ONNX.
     imports_packages: ClassVar[bool] = False  # It has `import_package`.
 
+    # The distributions whose versions `anychip devices --check` prints.
+    packages: ClassVar[Sequence[str]] = ()
+
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec
 
@@ -83,7 +86,10 @@ class Backend(ABC):
         return None
 
     def deploy(self, bundle: Bundle, name: str) -> Deployment:
-        """Install a bundle under `name` on the machine that the `host` option names."""
+        """Install a bundle under `name` on the machine that the `host` option names.
+
+        Only for a backend with that among its own options. The SDK deploys for the others.
+        """
         raise ArgumentError(f"The backend {self.spec.name} cannot deploy. Copy the bundle instead.")
 
     def training_device(self, framework: Framework, local_rank: int) -> TrainingDevice | None:
@@ -92,6 +98,10 @@ class Backend(ABC):
         The framework is imported already. Raise if the chip could train, but not with it or here.
         """
         return None
+
+    def is_simulated(self) -> bool:
+        """Whether times on it are the host's, and no chip's."""
+        return self.target().simulated
 
     def modelled_seconds(self) -> float | None:
         """A simulator's estimate of the chip's time so far, if it has a model of the chip."""

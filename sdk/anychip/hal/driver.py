@@ -110,6 +110,18 @@ class Driver(ABC, Generic[S]):
     def close(self) -> None:
         """Free everything, including what a stray reference still holds."""
 
+    def memory_used(self) -> int | None:
+        """Bytes in use on the chip, by any program. None if it has no memory of its own."""
+        return None
+
+    def host_fallbacks(self) -> Mapping[str, int]:
+        """Fallbacks by reason that the SDK here has not seen, such as another machine's."""
+        return {}
+
+    def exercise(self) -> str | None:
+        """For a chip that takes hours to compile for: try it with no model, and say how."""
+        return None
+
     def load_module(
         self, place: Callable[[Any], LiveModule], options: Mapping[str, Any]
     ) -> tuple[Executable, Signature]:

@@ -1,0 +1,78 @@
+"""ANYCHIP_TRACE, and the events behind it."""
+
+import json
+import os
+import signal
+
+import pytest
+
+import anychip
+from anychip import trace
+from anychip.testing import networks
+from anychip.testing.pictures import encode, photo
+from tests.helpers import python
+
+FORK_AND_CRASH = """
+import anychip, numpy, os, signal
+def work():
+    anychip.open().image(numpy.zeros((8, 8, 3), "u1")).resize(4, 4)
+work()
+if not os.fork():
+    work(), work()
+    os._exit(0)
+print(os.wait()[0], flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.fixture
+def events(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYCHIP_TRACE", str(tmp_path / "trace.json"))
+    yield lambda name="trace.json": json.loads((tmp_path / name).read_bytes())["traceEvents"]
+    monkeypatch.delenv("ANYCHIP_TRACE")
+    trace.follow_environment()
+    assert not trace.is_on()
+
+
+def test_operations_copies_waits_and_fallbacks_are_there_by_thread(events):
+    files = [encode(photo(200, 150), codec) for codec in ("jpeg", "png")]
+    with anychip.open("ascend-sim") as device:
+        model = device.load(networks.classifier(), preprocess=anychip.Preprocess(64, 64))
+        assert len(list(model.map(files))) == 2
+    threads = {e["tid"]: e["args"]["name"] for e in events() if e["name"] == "thread_name"}
+    spans = [e for e in events() if e["ph"] == "X"]
+    assert {(threads[e["tid"]], e["cat"], e["name"]) for e in spans} >= {
+        *(("MainThread", "operation", name) for name in ("open", "compile", "load", "run")),
+        ("anychip-map_0", "operation", "preprocess"),
+        ("anychip-map_0", "fallback", "preprocess: the chip does not decode png"),
+        ("anychip-map_0", "copy", "to the chip"),
+        ("MainThread", "copy", "to the host"),
+        ("MainThread", "wait", "mdl.execute_async"),
+        ("MainThread", "wait", "the next batch"),
+    }
+    assert sum(e["cat"] == "copy" for e in spans) == device.backend.simulator.copies.total()
+    (run,) = (e for e in spans if e["name"] == "run")
+    for wait in (e for e in spans if e["name"] == "mdl.execute_async"):
+        assert run["ts"] < wait["ts"] < wait["ts"] + wait["dur"] < run["ts"] + run["dur"]
+
+
+def test_a_crash_leaves_a_whole_file_and_a_child_has_its_own(events):
+    done = python("-c", FORK_AND_CRASH)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    for name, count in [("trace.json", 1), (f"trace.{int(done.stdout)}.json", 2)]:
+        assert [each["name"] for each in events(name)].count("resize") == count
+
+
+def test_a_full_disk_ends_the_trace_and_not_the_job(events, mocker, caplog):
+    with anychip.open() as device:
+        write, before = os.pwrite, events()
+        room = os.path.getsize(os.environ["ANYCHIP_TRACE"]) + 9
+        mocker.patch("os.pwrite", lambda file, data, at: write(file, data[: room - at], at))
+        assert device.image(photo(8, 8)).resize(4, 4).resize(2, 2).width == 2
+    assert (events(), caplog.text.count("ends here")) == (before, 1)
+
+
+def test_a_wrong_path_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYCHIP_TRACE", str(tmp_path / "no" / "trace.json"))
+    with pytest.raises(anychip.FileError, match="Correct ANYCHIP_TRACE"):
+        anychip.open()
