@@ -6,7 +6,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import attrs
 
@@ -74,8 +74,12 @@ class Bundle:
         return Graph(files, self.signature, self.name)
 
     def save(self, path: Path) -> None:
+        with replacing(path) as file:
+            self.write(file)
+
+    def write(self, file: BinaryIO) -> None:
         manifest = json.dumps(self.manifest.to_dict(), indent=2).encode()
-        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(file, "w") as archive:
             for name, data in [(MANIFEST_FILE, manifest), *sorted(self.files.items())]:
                 entry = zipfile.ZipInfo(name)  # Its fixed date gives equal bundles equal bytes.
                 entry.external_attr = 0o644 << 16

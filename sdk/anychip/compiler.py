@@ -21,6 +21,7 @@ from anychip.registry import find_backend
 from anychip.spec import DeviceSpec
 
 _GRAPH_OPTIONS = frozenset({"input_type", "output_type", "top1"})
+SHARED_OPTIONS = _GRAPH_OPTIONS | {"source", "cache"}
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +50,7 @@ def compile(
         raise ArgumentError(
             f"{key} belongs in the backend's name: {compiler.spec.name},{key}=VALUE."
         )
-    known = {"source", "cache", *_GRAPH_OPTIONS, *defaults}
+    known = {*SHARED_OPTIONS, *defaults}
     known_keys(f"{compiler.spec.name} compile option", options, known)
     use_cache = flag("cache", options.pop("cache", True))
     keep_source = flag("source", options.pop("source", True))

@@ -60,9 +60,12 @@ class Device:
 
     def decode(self, source: EncodedSource) -> Image:
         """A JPEG, PNG, WebP or BMP from a path, bytes or a binary file, upright by its EXIF tag."""
+        with self._runtime.lifetime:
+            return self._decode(Encoded.read(source))
+
+    def _decode(self, encoded: Encoded) -> Image:
         runtime = self._runtime
         with runtime.lifetime:
-            encoded = Encoded.read(source)
             surface = runtime.perform(
                 "decode",
                 lambda driver: driver.decode(encoded),

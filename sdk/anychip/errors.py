@@ -47,3 +47,16 @@ class UnavailableError(DeviceError):
 
 class ClosedError(DeviceError):
     """A device, or something that it made, was used after the device was closed."""
+
+
+def to_keys(error: Error) -> dict[str, str]:
+    """For another process, which may know only the classes above."""
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
+    return {"error": kind.__name__, "message": str(error)}
+
+
+def from_keys(keys: dict[str, str], prefix: str = "") -> Error:
+    kinds = {
+        name: k for name, k in globals().items() if isinstance(k, type) and issubclass(k, Error)
+    }
+    return kinds.get(keys["error"], DeviceError)(prefix + keys["message"])

@@ -9,6 +9,8 @@ RESIZED_SIDE = 1 << 30  # before a centre crop, which never computes the part th
 IMAGE_FILE_BYTES = 2 * GIB
 
 ARRAY_BYTES = 16 * GIB  # of a validation file, unpacked
+COMPARISON_BYTES = 1 << 40
+OBSERVATION_BYTES = 4 * GIB  # of one input in a saved comparison, unpacked
 
 CHECKPOINT_BYTES = 256 * GIB
 COCO_BYTES = 2 * GIB  # COCO's own training set has 450 MB.

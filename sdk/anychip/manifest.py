@@ -59,10 +59,7 @@ class Manifest:
         return {
             "format_version": FORMAT_VERSION,
             "target": attrs.asdict(self.target),
-            "signature": {
-                "inputs": [_spec_to_dict(spec) for spec in self.signature.inputs],
-                "outputs": [_spec_to_dict(spec) for spec in self.signature.outputs],
-            },
+            "signature": signature_to_dict(self.signature),
             "recipe": self.recipe.to_dict() if self.recipe else None,
             "options": dict(self.options),
             "toolchain": dict(self.toolchain),
@@ -76,10 +73,7 @@ class Manifest:
         """Raises KeyError, TypeError or ValueError if `keys` is not a manifest."""
         return cls(
             target=Target(**keys["target"]),
-            signature=Signature(
-                tuple(map(_spec_from_dict, keys["signature"]["inputs"])),
-                tuple(map(_spec_from_dict, keys["signature"]["outputs"])),
-            ),
+            signature=signature_from_dict(keys["signature"]),
             recipe=None if keys["recipe"] is None else Preprocess(**keys["recipe"]),
             options=keys["options"],
             toolchain=keys["toolchain"],
@@ -87,6 +81,19 @@ class Manifest:
             source=tuple(keys["source"]),
             checksums=keys["checksums"],
         )
+
+
+def signature_to_dict(signature: Signature) -> dict[str, Any]:
+    return {
+        "inputs": [_spec_to_dict(spec) for spec in signature.inputs],
+        "outputs": [_spec_to_dict(spec) for spec in signature.outputs],
+    }
+
+
+def signature_from_dict(keys: Mapping[str, Any]) -> Signature:
+    return Signature(
+        tuple(map(_spec_from_dict, keys["inputs"])), tuple(map(_spec_from_dict, keys["outputs"]))
+    )
 
 
 def _spec_to_dict(spec: TensorSpec) -> dict[str, Any]:

@@ -10,13 +10,12 @@ from anychip.cli._shared import printable, showing_steps
 @click.option("--name", help="The folder under ~/anychip.  [default: the bundle's name]")
 @click.option("--identity", "-i", metavar="FILE", help="A private key.")
 @click.option("--known-hosts", metavar="FILE", help="In place of ~/.ssh/known_hosts.")
-def command(
-    bundle: str, host: str, name: str | None, identity: str | None, known_hosts: str | None
-) -> None:
-    """Copy a bundle to a board over SSH, verify it, and switch to it.
+@click.option("--program", metavar="PATH", help="The anychip command there. A board needs none.")
+def command(bundle: str, host: str, **options: str | None) -> None:
+    """Copy a bundle to a machine over SSH, verify it, and switch to it.
 
     A password is asked for if one is needed, or is read from ANYCHIP_SSH_PASSWORD.
     """
     with showing_steps():
-        folder = anychip.deploy(bundle, host, name=name, identity=identity, known_hosts=known_hosts)
+        folder = anychip.deploy(bundle, host, **options)
     click.echo(printable(f"Deployed {bundle} to {host} as {folder}"))

@@ -11,6 +11,7 @@ import attrs
 from anychip.errors import ArgumentError
 
 HOST_OPTIONS = frozenset({"host", "identity", "known_hosts"})
+HOSTED_OPTIONS = HOST_OPTIONS | {"program"}  # for a host that has anychip
 PASSWORD_VARIABLE = "ANYCHIP_SSH_PASSWORD"
 
 _HOST = re.compile(

@@ -25,14 +25,19 @@ class Channel:
         self._connection, self._process, self._errors = connection, process, b""
         self._listener = asyncio.ensure_future(self._keep_last_errors())
 
-    def write(self, data: bytes) -> None:
+    @property
+    def last_error(self) -> str:
+        """The last line on its standard error."""
+        return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+
+    def write(self, data: bytes, seconds: float | None = COMMAND_SECONDS) -> None:
         async def write() -> None:
             self._process.stdin.write(data)
             await self._process.stdin.drain()
 
-        self._connection.wait(write, COMMAND_SECONDS)
+        self._connection.wait(write, seconds)
 
-    def read(self, size: int, seconds: float = COMMAND_SECONDS) -> bytes:
+    def read(self, size: int, seconds: float | None = COMMAND_SECONDS) -> bytes:
         return self._read(lambda: self._process.stdout.readexactly(size), seconds)
 
     def skip_past(self, marker: bytes) -> None:
@@ -48,13 +53,13 @@ class Channel:
         with suppress(DeviceError):
             self._connection.wait(close, _CLOSING_SECONDS)
 
-    def _read(self, step: Callable[[], Awaitable[bytes]], seconds: float) -> bytes:
+    def _read(self, step: Callable[[], Awaitable[bytes]], seconds: float | None) -> bytes:
         async def read() -> bytes:
             try:
                 return await step()
             except asyncio.IncompleteReadError:
                 await self._listener
-                said = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+                said = self.last_error
                 raise DeviceError(
                     f"The program on {self._connection.address} has ended, or the connection was "
                     f"lost{f' ({said})' * bool(said)}. Check the host, and try again."

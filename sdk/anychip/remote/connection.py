@@ -120,18 +120,21 @@ class Connection:
             )
         self.wait(upload, None)
 
-    def start_as_root(self, *words: str) -> Channel:
-        """A password reaches sudo on its standard input, and in no other way."""
-        sudo, password = self._way_to_root()
+    def start(self, *words: str, given: str = "") -> Channel:
+        """`given` is the start of its standard input."""
 
         async def start() -> Channel:
             assert self._link
-            command = shlex.join([*sudo, *words])
-            process: Any = await self._link.create_process(command, encoding=None)
-            process.stdin.write(password.encode())
+            process: Any = await self._link.create_process(shlex.join(words), encoding=None)
+            process.stdin.write(given.encode())
             return Channel(self, process)
 
         return self.wait(start, COMMAND_SECONDS)
+
+    def start_as_root(self, *words: str) -> Channel:
+        """A password reaches sudo on its standard input, and in no other way."""
+        sudo, password = self._way_to_root()
+        return self.start(*sudo, *words, given=password)
 
     def wait(self, step: Callable[[], Awaitable[T]], seconds: float | None) -> T:
         """Run a step in the connection's thread."""

@@ -1,0 +1,137 @@
+"""`anychip serve`: answers one client on standard input and output, until it hangs up."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import errors, trace
+from anychip._checks import first_line
+from anychip._version import VERSION
+from anychip.bundle import Bundle
+from anychip.device import Device
+from anychip.encoded import Encoded
+from anychip.graph import Graph
+from anychip.hosted import messages
+from anychip.manifest import signature_from_dict
+from anychip.recipe import Preprocess
+from anychip.registry import find_backend
+from anychip.runner import Runner
+from anychip.spec import DeviceSpec
+
+_OPERATIONS = {"decode", "preprocess"}  # The others would need images that stay here.
+_TRAITS = ("through_nv12", "exact_jpeg", "float_models", "batch_size")
+
+
+class _Requests:
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.models: dict[int, Runner] = {}
+
+    def choose(self, spec: str, protocol: int) -> messages.Message:
+        if protocol != messages.PROTOCOL:
+            raise errors.UnavailableError(
+                f"anychip {VERSION} is too far from yours. Install one release on both machines."
+            )
+        self._backend = find_backend(DeviceSpec.parse(spec))
+        target = attrs.asdict(self._backend.target())
+        return {"target": target, "simulated": self._backend.is_simulated()}
+
+    def toolchain(self) -> messages.Message:
+        return dict(self._backend.toolchain())
+
+    def compile(
+        self, files: Any, signature: Any, name: str, recipe: Any, options: Any
+    ) -> messages.Message:
+        graph = Graph(files, signature_from_dict(signature), name)
+        return attrs.asdict(self._backend.compile(graph, recipe and Preprocess(**recipe), options))
+
+    def open(self) -> messages.Message:
+        self.device = Device(self._backend.spec)
+        self._runtime, own = self.device._runtime, self.device.capabilities
+        traits = {name: getattr(own, name) for name in _TRAITS}
+        return {
+            "description": self.device.description,
+            "capabilities": traits | {"operations": sorted(own.operations & _OPERATIONS)},
+        }
+
+    def close(self) -> None:
+        if self.device:
+            self.device.close()
+
+    def load(self, model: int, path: str, name: str) -> messages.Message | None:
+        """Gives the recipe as the model wants it."""
+        bundle = attrs.evolve(Bundle.load(path), name=name)
+        self.models[model] = runner = Runner.of_bundle(self._runtime, bundle)
+        return runner.adapted_recipe().to_dict() if runner.recipe else None
+
+    def run(self, model: int, inputs: dict[str, Any]) -> list[Any]:
+        runner = self.models[model]
+        for name, value in inputs.items():
+            if isinstance(value, dict):
+                inputs[name] = runner.preprocess(messages.to_jobs(value["jobs"]))
+        return list(runner.run(inputs))
+
+    def decode(self, picture: messages.Message) -> NDArray[Any]:
+        encoded = messages.to_picture(picture)
+        assert self.device
+        assert isinstance(encoded, Encoded)
+        return self.device._decode(encoded).numpy()
+
+    def preprocess(self, jobs: list[Any], recipe: Any) -> NDArray[Any]:
+        return np.asarray(self._runtime.preprocess(messages.to_jobs(jobs), Preprocess(**recipe)))
+
+    def memory_used(self) -> int | None:
+        return self._runtime.driver.memory_used()
+
+    def exercise(self) -> str | None:
+        return self._runtime.driver.exercise()
+
+    def modelled_seconds(self) -> float | None:
+        return self._runtime.backend.modelled_seconds()
+
+
+def serve() -> None:
+    with os.fdopen(os.dup(1), "wb") as answers, contextlib.closing(_Requests()) as requests:
+        os.dup2(2, 1)  # What a vendor's library prints must not land among the answers.
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            answer = messages.GREETING
+            while True:
+                answers.write(answer)
+                answers.flush()
+                answer = messages.pack(_answer(requests, messages.receive(_read)))
+
+
+def _answer(requests: _Requests, message: messages.Message) -> messages.Message:
+    for number in message["dropped"]:
+        requests.models.pop(number, None)
+    start = time.perf_counter()
+    with contextlib.ExitStack() as held:
+        events = held.enter_context(trace.recording()) if message["traced"] else []
+        try:
+            answer = {"result": getattr(requests, message["request"])(**message["arguments"])}
+        except errors.Error as error:
+            answer = errors.to_keys(error)
+        except Exception as error:  # The client reports it, and the device carries on.
+            said = f"{type(error).__name__}: {first_line(error)}."
+            answer = errors.to_keys(errors.DeviceError(said))
+    return answer | {
+        "seconds": time.perf_counter() - start,
+        "fallbacks": requests.device.stats.fallback_reasons if requests.device else {},
+        "events": [
+            {"kind": e.kind, "name": e.name, "details": e.details}
+            | {"start": e.start - start, "seconds": e.seconds}
+            for e in events
+        ],
+    }
+
+
+def _read(size: int) -> bytes:
+    if len(data := sys.stdin.buffer.read(size)) < size:
+        raise EOFError
+    return data
