@@ -29,9 +29,9 @@ _LENGTH, _IN_A_SHARD, _SEQUENCES = 6, 3, 4
 _ENDINGS = ("leftImg8bit", "gtFine_instanceTrainIds", "depth")
 _ROUNDS = 7
 _CONVERT_AND_PRINT_PEAK = """
-import re, sys, anychip
+import sys, anychip, anychip.timing
 anychip.data.convert_dvps(*sys.argv[1:], shards=2, workers=1)
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(anychip.timing.peak_memory())
 """
 
 
@@ -216,7 +216,7 @@ def _memory(name: str, seconds: float) -> list[Result]:
     def peak(sequences: int) -> float:
         with _tree(sequences) as (root, output, _):
             command = [sys.executable, "-c", _CONVERT_AND_PRINT_PEAK, str(root), str(output)]
-            return 1024 * float(subprocess.check_output(command))
+            return float(subprocess.check_output(command))
 
     many, few = zip(*[(peak(20), peak(2)) for _ in range(2)], strict=True)
     return [

@@ -1,14 +1,14 @@
 """Times our code and its peers in turn, so that both see the same machine."""
 
-import gc
-import random
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import attrs
 
+from anychip.timing import in_turns
+
+_ROUNDS = 9
 Call = Callable[[], Any]
 
 
@@ -92,18 +92,7 @@ def race(
             peer.agree(ours(), peer.call())
         except AssertionError as error:
             raise AssertionError(f"{case}: ours and {peer.name} disagree: {error}") from error
-    sides = [ours, *(peer.call for peer in peers)]
-    samples: list[list[float]] = [[] for _ in sides]
-    order, shuffler = list(range(len(sides))), random.Random(0)
-    gc.collect()
-    end = time.perf_counter() + seconds
-    while len(samples[0]) < 9 or time.perf_counter() < end:
-        shuffler.shuffle(order)
-        for side in order:
-            call, start = sides[side], time.perf_counter()
-            for _ in range(calls):
-                call()
-            samples[side].append((time.perf_counter() - start) / calls)
+    samples = in_turns([ours, *(peer.call for peer in peers)], seconds, _ROUNDS, calls)
     return [
         Result.of(case, peer.name, peer.target, samples[0], theirs)
         for peer, theirs in zip(peers, samples[1:], strict=True)

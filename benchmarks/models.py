@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from typing import Any
 
 import numpy as np
 import onnx.parser
@@ -20,14 +21,13 @@ from benchmarks.images import CROP
 _RELU = "(float[N, 8] image) => (float[N, 8] y) { y = Relu(image) }"
 _POOL = "(float[N, 3, 224, 224] image) => (float[N, 3, 1, 1] y) { y = GlobalAveragePool(image) }"
 
-# Linux carries ru_maxrss over from the parent, so the child reads its own high-water mark.
 _MAP_AND_PRINT_PEAK = """
-import itertools, re, sys, anychip
+import itertools, sys, anychip, anychip.timing
 bundle, photo, count = sys.argv[1:]
 with anychip.open("cpu") as device:
     done = sum(1 for _ in device.load(bundle).map(itertools.repeat(photo, int(count))))
 assert done == int(count)
-print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
+print(anychip.timing.peak_memory())
 """
 
 
@@ -35,6 +35,7 @@ def cases() -> Iterator[Case]:
     yield "ResNet-18 on arrays", _resnet
     yield "ResNet-18, mapping 32 1080p JPEGs on every core", _map
     yield "A call of a one-node model", _call
+    yield "That call, with tracing off", _tracing_off
     yield "import anychip", _import
     if sys.platform == "linux":
         yield "Peak memory, mapping 10,000 images", _memory
@@ -84,6 +85,24 @@ def _map(name: str, seconds: float) -> list[Result]:
 def _call(name: str, seconds: float) -> list[Result]:
     bundle, array = anychip.compile(_model(_RELU), backend="cpu"), np.ones((1, 8), np.float32)
     return _against_bare_session(name, bundle, array, Target("added", 15), seconds, 200)
+
+
+def _tracing_off(name: str, seconds: float) -> list[Result]:
+    """The peer is the same call with its span taken out."""
+    with anychip.open("cpu") as device:
+        ours, bare = (device.load(_model(_RELU)) for _ in range(2))
+        runner, array = bare._runner, np.ones((1, 8), np.float32)
+
+        def run(inputs: Any, on_device: bool = False) -> Any:
+            with runner.runtime.lifetime:
+                runner.runtime.count("run")
+                model = runner._held.value
+                return model.run_on_device(inputs) if on_device else model.run(inputs)
+
+        runner.run = run  # type: ignore[method-assign]
+        same = np.testing.assert_array_equal
+        peer = Peer("ours, with no span", lambda: bare(array)[0], Target("added", 0.5), same)
+        return race(name, lambda: ours(array)[0], [peer], seconds, 200)
 
 
 def _import(name: str, seconds: float) -> list[Result]:

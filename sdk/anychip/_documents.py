@@ -11,9 +11,9 @@ from anychip._files import Path, path_text, reading, replacing
 from anychip.errors import FileError
 
 
-def read_document(path: Path) -> Any:
+def read_document(path: Path, *, is_json: bool = False) -> Any:
     """JSON if the name ends in .json, otherwise YAML. Both parsers work out the encoding."""
-    is_json = _is_json(path)
+    is_json = is_json or _is_json(path)
     limit = limits.JSON_BYTES if is_json else limits.YAML_BYTES
     with reading(path, limit) as file:
         data = file.read(limit)

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -46,6 +47,16 @@ class Labelled:
         if recipe and inputs.dtype.kind != "f" and inputs.ndim > 2:
             return cls(_images(inputs, name), as_classes(labels, name), True)
         return cls(_rows(inputs, spec, name), as_classes(labels, name), False)
+
+
+def is_labelled(path: str) -> bool:
+    """Whether a file has the arrays that `Labelled.load` looks for."""
+    if not (path.lower().endswith(".npz") and zipfile.is_zipfile(path)):
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = {name.lower().removesuffix(".npy") for name in archive.namelist()}
+        return "test" in names or names >= {"inputs", "labels"}
+    return False
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -114,3 +125,11 @@ def as_classes(labels: NDArray[Any], name: str) -> NDArray[np.int64]:
     ):
         raise FileError(f"The labels in {name} are not classes. Number them from 0.")
     return numbers[:, 0].astype(np.int64)
+
+
+def classes_of(output: NDArray[Any]) -> NDArray[Any]:
+    """Each row's highest score, or its value if that is an integer, or the sign of one float."""
+    rows = output.reshape(len(output), -1)
+    if rows.dtype.kind in "iu":
+        return rows[:, 0]
+    return rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0] > 0

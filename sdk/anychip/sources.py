@@ -55,7 +55,7 @@ def snapshot(runtime: Runtime, source: Any) -> Any:
         return source
     if surface := runtime.wrap(source, Pixels.from_array, share=False):
         return Image(runtime, surface)
-    content = _content(source)
+    content = content_of(source)
     return content.copy() if isinstance(content, Pixels) else content
 
 
@@ -67,13 +67,13 @@ def admit(runtime: Runtime, recipe: Preprocess, source: Any, taken: Any = None) 
         content, geometry = given._surface_for(runtime), given.geometry
     else:
         read = given if isinstance(given, Encoded | Pixels) else None
-        content = read or runtime.wrap(given, Pixels.from_array) or _content(given)
+        content = read or runtime.wrap(given, Pixels.from_array) or content_of(given)
         geometry = Geometry(content.size)
     placement = recipe.placement(geometry.size)
     return Picture(source, Job(content, placement), geometry.then(placement))
 
 
-def _content(source: Any) -> Encoded | Pixels:
+def content_of(source: Any) -> Encoded | Pixels:
     if _is_array(source):
         return Pixels.from_array(source)
     if _is_file(source):

@@ -16,7 +16,7 @@ from anychip._files import Path
 from anychip.bundle import Bundle
 from anychip.device import Device
 from anychip.errors import ModelError
-from anychip.labelled import Labelled
+from anychip.labelled import Labelled, classes_of
 from anychip.spec import DeviceSpec
 
 _ROUNDING = 1e-5  # of the largest output: float32 sums in another order stay within it
@@ -82,7 +82,7 @@ def validate(
             began = time.perf_counter()
             outputs = run(inputs)
             seconds += time.perf_counter() - began
-            ok, count = ok + int((_classes(outputs[0]) == labels).sum()), count + len(labels)
+            ok, count = ok + int((classes_of(outputs[0]) == labels).sum()), count + len(labels)
             if reference:
                 pairs = list(zip(outputs, reference(inputs), strict=True))
                 unequal, different = (
@@ -92,7 +92,7 @@ def validate(
             modelled = device.backend.modelled_seconds()
             result = Validation(
                 device=str(device.spec),
-                simulated=device.backend.target().simulated,
+                simulated=device.backend.is_simulated(),
                 batches=number,
                 total_batches=len(starts),
                 ok=ok,
@@ -138,13 +138,6 @@ def _runner(
         return list(model(batch))
 
     return run
-
-
-def _classes(output: NDArray[Any]) -> NDArray[Any]:
-    rows = output.reshape(len(output), -1)
-    if rows.dtype.kind in "iu":
-        return rows[:, 0]
-    return rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0] > 0
 
 
 def _rows_off(pairs: list[tuple[NDArray[Any], NDArray[Any]]], tolerance: float) -> int:

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,6 +46,38 @@ def key_values(pairs: tuple[str, ...]) -> dict[str, Any]:
     return options
 
 
+def _compile_options(
+    _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    options = key_values(pairs)
+    if taken := options.keys() & {"model", "backend", "preprocess", "example"}:
+        raise click.BadParameter(f"{min(taken)} is not a compile option; see --help")
+    return options
+
+
+compile_option = click.option(
+    "--option",
+    "-O",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_compile_options,
+    help="A compile option, such as source=false. Repeat it for more.",
+)
+
+
+def share(text: str | float) -> float:
+    """From 0.05 or 5%. As a click type, its ValueError is a wrong call."""
+    spelt = str(text).strip()
+    if not (value := float(spelt.removesuffix("%")) / (100 if spelt.endswith("%") else 1)) >= 0:
+        raise ValueError(f"{spelt} is not 0 or more")
+    return value
+
+
+def backends_option(text: str) -> Callable[[Any], Any]:
+    return click.option("--backend", "-b", "backends", metavar="SPEC", multiple=True, help=text)
+
+
 def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
@@ -81,7 +113,7 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def print_table(rows: list[tuple[object, ...]], *headers: str) -> None:
+def print_table(rows: Sequence[Sequence[object]], *headers: str) -> None:
     table = Table(*headers, show_header=bool(headers), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))

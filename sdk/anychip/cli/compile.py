@@ -7,21 +7,12 @@ import anychip
 from anychip.bundle import is_bundle
 from anychip.cli._shared import (
     backend_option,
+    compile_option,
     console,
-    key_values,
     preprocess_option,
     printable,
     showing_steps,
 )
-
-
-def _options(
-    _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any]:
-    options = key_values(pairs)
-    if taken := options.keys() & {"model", "backend", "preprocess", "example"}:
-        raise click.BadParameter(f"{min(taken)} is not a compile option; see --help")
-    return options
 
 
 @click.command()
@@ -29,15 +20,7 @@ def _options(
 @click.option("--output", "-o", required=True, metavar="BUNDLE", help="The file to write.")
 @backend_option
 @preprocess_option
-@click.option(
-    "--option",
-    "-O",
-    "options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_options,
-    help="A compile option, such as source=false. Repeat it for more.",
-)
+@compile_option
 def command(
     model: str, output: str, backend: str | None, preprocess: str | None, options: dict[str, Any]
 ) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 import click
 
 import anychip
+from anychip import input_files
 from anychip._bar import bar
-from anychip.cli import _inputs, _results
+from anychip.cli import _results
 from anychip.cli._shared import backend_option, json_option, preprocess_option, report
 
 
@@ -33,13 +34,13 @@ def command(
 
     An input that fails is reported, the rest still run, and the exit status is 1.
     """
-    paths = _inputs.expand(inputs)
+    paths = input_files.expand(inputs)
     names = anychip.read_labels(labels) if labels else None
     failures = 0
 
     def records(loaded: anychip.Model) -> Iterator[_results.Record]:
         nonlocal failures
-        for path, outputs in _inputs.run_files(loaded, paths, batch_size):
+        for path, outputs in input_files.run_files(loaded, paths, batch_size):
             record = _results.record(path, outputs, names, top)
             if error := record.get("error"):
                 failures += 1
@@ -48,7 +49,7 @@ def command(
 
     with anychip.open(backend) as device:
         loaded = device.load(model, preprocess=preprocess)
-        if not loaded.recipe and not any(map(_inputs.is_array_file, paths)):
+        if not loaded.recipe and not any(map(input_files.is_array_file, paths)):
             raise click.UsageError(f"{model} has no recipe for images. Pass --preprocess FILE.")
         with bar() as shown:
             tracked = shown.track(records(loaded), len(paths), description="Running")

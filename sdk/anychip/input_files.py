@@ -1,4 +1,4 @@
-"""The inputs of `anychip run`: image files, folders and NumPy files."""
+"""A model's inputs as users keep them: image files, folders and NumPy files."""
 
 import os
 import zipfile
@@ -8,17 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from anychip.encoded import IMAGE_SUFFIXES
 from anychip.errors import Error, FileError
 from anychip.model import Model
 from anychip.outputs import Outputs
 
 _UNNAMED = "arr_0"  # as numpy.savez calls it
 _ARRAY_SUFFIXES = (".npy", ".npz")
-# Formats that cannot be decoded are listed too, so that a photo is reported and not passed over.
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp"),
-    *(".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"),
-)
 
 
 def expand(arguments: Sequence[str]) -> list[str]:
@@ -45,7 +41,7 @@ def run_files(
     def inputs() -> Iterator[Any]:
         for path in paths:
             try:
-                value, error = _read(path, model), None
+                value, error = read(path, bool(model.recipe)), None
             except Error as failure:
                 value, error = {}, failure  # The model refuses this, which keeps its place.
             read_errors.append(error)
@@ -71,13 +67,14 @@ def _under(folder: str) -> Iterator[str]:
         ]
         for name in sorted(files):
             # macOS leaves a hidden ._photo.jpg beside each photo.
-            if name.lower().endswith(_IMAGE_SUFFIXES + _ARRAY_SUFFIXES) and name[0] != ".":
+            if name.lower().endswith((*IMAGE_SUFFIXES, *_ARRAY_SUFFIXES)) and name[0] != ".":
                 yield os.path.join(parent, name)
 
 
-def _read(path: str, model: Model) -> Any:
+def read(path: str, takes_images: bool) -> Any:
+    """An image's path as it is, or a NumPy file's array, or its arrays by name."""
     if not is_array_file(path):
-        if not model.recipe:
+        if not takes_images:
             raise FileError("The model has no recipe for images. Pass --preprocess FILE.")
         return path
     try:
@@ -90,4 +87,4 @@ def _read(path: str, model: Model) -> Any:
     if arrays.keys() != {_UNNAMED}:
         return arrays
     (array,) = arrays.values()
-    return array[0] if model.recipe and array.ndim == 4 and len(array) == 1 else array
+    return array[0] if takes_images and array.ndim == 4 and len(array) == 1 else array

@@ -1,0 +1,66 @@
+"""A batch of any size for a model, from the user's files or made up."""
+
+import itertools
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import input_files
+from anychip.encoded import Encoded
+from anychip.errors import ArgumentError
+from anychip.labelled import Labelled, is_labelled
+from anychip.runner import Runner
+from anychip.signature import TensorSpec
+from anychip.testing.pictures import encode, photo
+
+
+def made_up_photo(path: pathlib.Path) -> str:
+    path.write_bytes(encode(photo(1920, 1080), "jpeg", quality=75))
+    return str(path)
+
+
+def batch_of(runner: Runner, paths: Sequence[str], size: int) -> dict[str, Any]:
+    """Files are read now, and repeated to fill it. What they do not give is made up."""
+    items = list(itertools.islice((item for path in paths for item in _items(runner, path)), size))
+    found: dict[str, Any] = {}
+    for name, spec in runner.inputs.items():
+        given = [item[name] for item in items if name in item]
+        if spec is runner.image:
+            found[name] = list(itertools.islice(itertools.cycle(given), size))
+            continue
+        arrays = [runner.with_batch_axis(spec, each) for each in given] or [_made_up(spec)]
+        rows = (row for array in itertools.cycle(arrays) for row in array)
+        is_stacked = runner.batched and all(
+            len(a) and a.shape[1:] == arrays[0].shape[1:] for a in arrays
+        )
+        found[name] = np.stack(list(itertools.islice(rows, size))) if is_stacked else arrays[0]
+    return found
+
+
+def _items(runner: Runner, path: str) -> list[dict[str, Any]]:
+    first, spec = next(iter(runner.inputs.items()))
+    if is_labelled(path):
+        rows = Labelled.load(path, spec, runner.recipe)
+        if runner.image:
+            return [{first: image} for image in rows.inputs]
+        return [{first: rows.inputs.astype(spec.dtype, copy=False)}]
+    value = input_files.read(path, bool(runner.image))
+    if isinstance(value, dict):
+        return [runner.bind((value,), {})]
+    return [{first: Encoded.read(value).data if isinstance(value, str) else value}]
+
+
+def _made_up(spec: TensorSpec) -> NDArray[Any]:
+    sides = [side if isinstance(side, int) else 1 for side in spec.shape or ()]
+    if spec.shape is None or tuple(sides[1:]) != spec.shape[1:] or spec.dtype.kind not in "biuf":
+        raise ArgumentError(
+            f"No input can be made up for {spec.name}: {spec}. Give an .npy or .npz file."
+        )
+    if (
+        spec.values or spec.dtype.kind != "f"
+    ):  # 1 is in every quantised type, and 0 is a safe index.
+        return np.full(sides, 1 if spec.values else 0, spec.dtype)
+    return np.asarray(np.random.default_rng(0).random(sides), spec.dtype)

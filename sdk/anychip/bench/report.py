@@ -1,0 +1,87 @@
+"""Every backend's measurements as one document, and how it stands to an earlier one."""
+
+import pathlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from anychip import input_files
+from anychip._child import call_apart
+from anychip._documents import read_document
+from anychip._version import VERSION
+from anychip.bench.inputs import made_up_photo
+from anychip.errors import ArgumentError, FileError
+from anychip.progress import progress
+from anychip.recipe import Preprocess
+from anychip.retargeting import bundle_for, share_out, short_name
+from anychip.spec import DeviceSpec
+
+FORMAT, FORMAT_VERSION = "anychip-bench", 1
+Report = dict[str, Any]
+Figures = dict[tuple[str, str], float]  # by backend and name
+
+
+def benched(
+    model: str,
+    inputs: Sequence[str],
+    specs: Sequence[DeviceSpec],
+    recipe: Preprocess | None,
+    options: Mapping[str, Any],
+    **settings: Any,
+) -> Report:
+    """`settings` are the rest of `measure`'s arguments."""
+    paths, results, said = input_files.expand(inputs), [], ", ".join(inputs) or "made-up arrays"
+    with tempfile.TemporaryDirectory(prefix="anychip-") as folder:
+        file = pathlib.Path(folder, "model.anychip")
+        for spec, own in zip(specs, share_out(options, specs), strict=True):
+            (bundle := bundle_for(model, spec, recipe, own)).save(file)
+            if bundle.recipe and not paths:
+                paths, said = (
+                    [made_up_photo(file.with_name("photo.jpg"))],
+                    "a made-up 1920x1080 JPEG",
+                )
+            progress.info(f"Timing {short_name(spec)}")
+            arguments = {"spec": str(spec), "bundle": str(file), "paths": paths, **settings}
+            results.append(call_apart("anychip.bench.measuring:measure", **arguments))
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "anychip": VERSION}
+    return head | {"model": model, "inputs": said, "results": results}
+
+
+def read_baseline(path: str, specs: Sequence[DeviceSpec]) -> Figures:
+    report = read_document(path, is_json=True)
+    try:
+        if report["format"] != FORMAT:
+            raise ValueError
+        if report["format_version"] > FORMAT_VERSION:
+            raise FileError(f"{path} comes from a newer release. Upgrade anychip.")
+        figures = _figures(report)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise FileError(f"{path} is no baseline. Make one with `anychip bench --json`.") from error
+    if absent := {*map(short_name, specs)} - (present := {backend for backend, _ in figures}):
+        raise ArgumentError(f"{path} has no {min(absent)}, only {' and '.join(sorted(present))}.")
+    return figures
+
+
+def regressions(report: Report, baseline: Figures, tolerance: float) -> Iterator[str]:
+    """The tails and the cold start are left out, as they are too noisy to fail a build by."""
+    for (backend, name), now in _figures(report).items():
+        if (before := baseline.get((backend, name))) is None:
+            if name.startswith("p50"):
+                yield f"{backend}: the baseline has no {name}. Use its batch sizes."
+        elif now > before * (1 + tolerance * ("fallbacks" not in name)):
+            yield f"{backend}: {name} went from {before:.4g} to {now:.4g}."
+
+
+def _figures(report: Report) -> Figures:
+    """Those where more is worse."""
+    found: Figures = {}
+    for result in report["results"]:
+        own = {f"peak {k} memory (MiB)": v / 2**20 for k, v in result["peak_memory"].items() if v}
+        for batch in result["batches"]:
+            where = f"at batch {batch['batch_size']}"
+            own[f"p50 {where} (ms)"] = 1e3 * float(batch["p50"])
+            own[f"fallbacks for each item {where}"] = round(sum(batch["fallbacks"].values()), 6)
+            if modelled := batch["modelled_throughput"]:
+                own[f"the modelled time for an item {where} (us)"] = 1e6 / modelled
+        found |= {(str(result["backend"]), name): value for name, value in own.items()}
+    return found

@@ -1,0 +1,39 @@
+"""Timing calls, for `anychip bench` and for the project's own benchmarks."""
+
+import gc
+import pathlib
+import random
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+
+def in_turns(
+    sides: Sequence[Callable[[], object]], seconds: float, rounds: int, calls: int = 1
+) -> list[list[float]]:
+    """Each side's seconds for a call, in each round, for at least so many seconds and rounds.
+
+    A round makes `calls` calls of each side, in shuffled order, so that all see the same machine.
+    """
+    samples: list[list[float]] = [[] for _ in sides]
+    order, shuffler = list(range(len(sides))), random.Random(0)
+    gc.collect()
+    end = time.perf_counter() + seconds
+    while len(samples[0]) < rounds or time.perf_counter() < end:
+        shuffler.shuffle(order)
+        for side in order:
+            call, start = sides[side], time.perf_counter()
+            for _ in range(calls):
+                call()
+            samples[side].append((time.perf_counter() - start) / calls)
+    return samples
+
+
+def peak_memory() -> int | None:
+    """This process's resident bytes at their highest. Only Linux says."""
+    if sys.platform != "linux":
+        return None
+    # getrusage would give the parent's peak, where that was higher when it started this process.
+    found = re.findall(rb"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_bytes())
+    return 1024 * int(found[0]) if found else None
