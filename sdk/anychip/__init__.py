@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from anychip import data, training
     from anychip.batch import Batch
     from anychip.bundle import Bundle
+    from anychip.comparison import Comparison, compare
     from anychip.compiler import compile
     from anychip.deployment import deploy
     from anychip.device import Device, open
@@ -44,6 +45,7 @@ __all__ = [
     "Bundle",
     "BundleError",
     "ClosedError",
+    "Comparison",
     "Device",
     "DeviceError",
     "Error",
@@ -61,6 +63,7 @@ __all__ = [
     "Stats",
     "UnavailableError",
     "Validation",
+    "compare",
     "compile",
     "data",
     "deploy",
@@ -75,6 +78,8 @@ __all__ = [
 _ON_FIRST_USE = {
     "Batch": "batch",
     "Bundle": "bundle",
+    "Comparison": "comparison",
+    "compare": "comparison",
     "compile": "compiler",
     "Device": "device",
     "open": "device",

@@ -1,5 +1,9 @@
 import os
 
+import anychip
+from anychip.testing import networks
+from anychip.testing.pictures import encode, photo
+
 
 def test_cuda_sim_conforms(suite):
     done, outcomes = suite("cuda-sim")
@@ -17,3 +21,16 @@ def test_a_test_that_needs_a_missing_package_can_be_skipped_by_name(suite, tmp_p
     done, outcomes = suite("cpu", "-rs", *chosen)
     assert outcomes["passed"] == {"test_decodes_as_pillow[png-alpha]"}
     assert "No module named 'a_package_that_is_missing'" in done.stdout
+
+
+def test_a_sound_model_compares_well_on_three_backends():
+    found = anychip.compare(
+        networks.classifier(),
+        [encode(photo(200, 150), "jpeg")],
+        ["cpu", "cuda-sim", "ascend-sim"],
+        preprocess=anychip.Preprocess(64, 64),
+        layers=True,
+    )
+    assert found.passed, str(found)
+    assert [side.simulated for side in found.sides] == [False, True, True]
+    assert [len(each.layers) for each in found.differences] == [3, 3]

@@ -43,6 +43,9 @@ def test_the_intrusion_mlp_from_brevitas_to_a_board(fpga_data, tmp_path):
 
     bundle.save(path := tmp_path / "mlp.anychip")
     np.savez(tmp_path / "unsw.npz", test=np.c_[inputs, labels])
+    compared = anychip.compare(path, tmp_path / "unsw.npz", ["cpu", "xilinx-sim"]).differences[0]
+    assert compared.bit_equal
+    assert compared.stages["accuracy"].note == "From 91.72% to 91.72%, of 82,332."
     with served(tmp_path / "board") as board:
         board.deploy(path, None)
         with anychip.open(board.spec) as device:

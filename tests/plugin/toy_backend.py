@@ -77,7 +77,8 @@ class ToyDriver(hal.Driver):
 
     def preprocess(self, jobs, recipe):
         opened = [hal.Job(self._opened(job.picture), job.placement) for job in jobs]
-        return self._cpu.preprocess(opened, recipe)
+        planted = {"filter": {"antialias": True}, "swap": {"channels": "bgr"}}.get(self._fault, {})
+        return self._cpu.preprocess(opened, attrs.evolve(recipe, **planted))
 
     def _opened(self, picture):
         if isinstance(picture, hal.Encoded):

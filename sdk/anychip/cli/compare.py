@@ -1,0 +1,106 @@
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import anychip
+from anychip.cli._shared import (
+    backends_option,
+    compile_option,
+    json_option,
+    print_json,
+    print_table,
+    printable,
+    report,
+    share,
+    showing_steps,
+)
+
+if TYPE_CHECKING:
+    from anychip.comparison import Difference
+
+_MOST_FAILURES = 20
+
+
+def _tolerances(
+    _ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, float]:
+    found = {}
+    for pair in pairs:
+        name, _, text = (part.strip().lower() for part in pair.partition("="))
+        try:
+            found[name.replace("-", "_")] = share(text)
+        except ValueError:
+            raise click.BadParameter(f"write {pair!r} as tensor=2 or model=5%") from None
+    return found
+
+
+@click.command()
+@click.argument("model", required=False)
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@backends_option("Repeat it for each. The first is the reference.")
+@click.option(
+    "--preprocess", metavar="FILE", multiple=True, help="A recipe, or one for each backend."
+)
+@compile_option
+@click.option("--labels", metavar="FILE", help="Class names, which the inputs' folders have.")
+@click.option("--layers", is_flag=True, help="Find the first layer that diverges.")
+@click.option(
+    "--tolerance",
+    "-t",
+    "tolerances",
+    multiple=True,
+    metavar="STAGE=VALUE",
+    callback=_tolerances,
+    help="decoded or tensor, in levels; model, outputs, layers, top_class or accuracy, as 5%.",
+)
+@click.option("--save", metavar="FILE", help="Keep what the backends gave.")
+@click.option("--load", metavar="FILE", multiple=True, help="Add the sides of a saved file.")
+@click.option("--html", metavar="FILE", help="Write one page, with pictures and a plot.")
+@json_option
+def command(
+    model: str | None,
+    inputs: tuple[str, ...],
+    preprocess: tuple[str, ...],
+    labels: str | None,
+    html: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run a model on two or more backends, and find where their results part.
+
+    An INPUT is an image, a folder, or an .npy or .npz file. The exit status is 1 if a stage is
+    past its tolerance, or an input fails.
+    """
+    names = anychip.read_labels(labels) if labels else None
+    with showing_steps():
+        found = anychip.compare(
+            model, inputs or None, preprocess=preprocess or None, class_names=names, **options
+        )
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        for difference in found.differences:
+            _print(difference)
+    for failure in found.failures[:_MOST_FAILURES]:
+        report(failure)
+    if rest := found.failures[_MOST_FAILURES:]:
+        report(f"{len(rest)} more inputs fail. --json lists them all.")
+    if html:
+        found.save_html(html)
+    for path in filter(None, (options["save"], html)):
+        click.echo(printable(f"Wrote {path}"), err=True)
+    sys.exit(int(not found.passed))
+
+
+def _print(difference: "Difference") -> None:
+    stages = list(difference.stages.values())
+    click.echo(printable(f"{difference.backend} against {difference.reference}"))
+    print_table([stage.cells() for stage in stages], *stages[0].HEADERS)
+    lines = []
+    if layers := difference.layers:
+        worst = max(layers, key=lambda layer: layer.error)
+        lines.append(f"Of {len(layers)} layers, the worst is {worst}, at {100 * worst.error:.3g}%.")
+    if (first := difference.first_layer) and "model" not in difference.blame:
+        lines.append(f"{first} diverges, but the model's outputs bear it. {first.overflow}".strip())
+    click.echo("\n".join(map(printable, [*lines, difference.verdict, ""])))

@@ -1,0 +1,147 @@
+"""From two sides' observations to their Difference. It runs nothing."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from numbers import Real
+
+import attrs
+import numpy as np
+
+from anychip._checks import brief, known_keys
+from anychip.comparison import pictures
+from anychip.comparison.layers import LayerGaps
+from anychip.comparison.numbers import Gap
+from anychip.comparison.observing import Observation
+from anychip.comparison.results import Difference, Side, Stage, StageName
+from anychip.errors import ArgumentError
+from anychip.labelled import classes_of
+from anychip.recipe import Preprocess
+
+TOLERANCES = {
+    "decoded": 1.0,
+    "tensor": 1.0,
+    "model": 0.02,  # room for float16
+    "outputs": 0.02,
+    "layers": 0.02,
+    "top_class": math.inf,  # With the outputs in tolerance, only a near tie can change.
+    "accuracy": 0.01,
+}
+_THROUGH_NV12 = {"tensor": 1.5, "outputs": 0.15}
+
+
+def checked_tolerances(given: Mapping[str, float]) -> dict[str, float]:
+    known_keys("tolerance", given, TOLERANCES)
+    for name, value in given.items():
+        if not (isinstance(value, Real) and float(value) >= 0):
+            raise ArgumentError(f"The tolerance {name} must be 0 or more, not {brief(value)}.")
+    return {name: float(value) for name, value in given.items()}
+
+
+class Judge:
+    def __init__(self, reference: Side, other: Side, tolerances: Mapping[str, float]) -> None:
+        self._reference, self._other = reference, other
+        self._recipe = Preprocess(**reference.recipe) if reference.recipe else None
+        self._is_coarse = bool(self._recipe) and (reference.coarse_colour or other.coarse_colour)
+        self._tolerances = (
+            TOLERANCES | (_THROUGH_NV12 if self._is_coarse else {}) | dict(tolerances)
+        )
+        was_fed_alike = reference.fed == other.fed
+        kinds = ["alone"] * bool(self._recipe and was_fed_alike) + ["output"]
+        self._gaps = {kind: [Gap() for _ in reference.outputs] for kind in kinds}
+        self._layers = LayerGaps(
+            reference, other if was_fed_alike else attrs.evolve(other, layers=())
+        )
+        self._pictures: dict[StageName, Stage] = {}
+        self._counts: Counter[str] = Counter()
+        self._changed: str | None = None
+
+    def add(self, first: Observation, second: Observation) -> None:
+        name = str(first["name"])
+        if "decoded" in first and "decoded" in second:
+            self._add_pictures("decoded", name, first["decoded"], second["decoded"])
+        if self._recipe:
+            both = (pictures.levels_of(each["tensor"], self._recipe) for each in (first, second))
+            self._add_pictures("tensor", name, *both)
+        for kind, gaps in self._gaps.items():
+            for number, gap in enumerate(gaps):
+                gap.add(name, first[f"{kind} {number}"], second[f"{kind} {number}"])
+        self._layers.add(name, first, second)
+        self._add_classes(name, first, second)
+
+    def difference(self) -> Difference:
+        stages = [self._explained(self._pictures[n]) for n in sorted(self._pictures)]
+        stages += [self._of_outputs(kind) for kind in self._gaps]
+        return Difference(
+            reference=self._reference.backend,
+            backend=self._other.backend,
+            stages={stage.name: stage for stage in (*stages, *self._of_classes())},
+            layers=self._layers.layers(),
+            layer_tolerance=self._tolerances["layers"],
+            bit_equal=all(gap.is_exact for gap in self._gaps["output"]),
+        )
+
+    def _stage(self, name: StageName, error: float, worst: str | None, note: str = "") -> Stage:
+        return Stage(
+            name=name, error=error, tolerance=self._tolerances[name], worst=worst, note=note
+        )
+
+    def _add_pictures(self, stage: StageName, name: str, *both: pictures.Levels) -> None:
+        error = pictures.distance(both[0], both[1], self._is_coarse)
+        if stage not in self._pictures or error > self._pictures[stage].error:
+            self._pictures[stage] = attrs.evolve(self._stage(stage, error, name), pictures=both)
+
+    def _add_classes(self, name: str, first: Observation, second: Observation) -> None:
+        scores, labels = first["output 0"], first.get("labels", second.get("labels"))
+        is_row_of_scores = scores.ndim > 1 and scores.size == len(scores) * max(scores.shape[1:])
+        if labels is not None and labels.shape != scores.shape[:1]:
+            raise ArgumentError(
+                f"{name} has {len(labels)} labels for an output of {list(scores.shape)}."
+            )
+        if (
+            scores.shape != second["output 0"].shape
+            or scores.dtype.kind not in "biuf"
+            or not scores.size
+        ):
+            return
+        if labels is not None or (
+            is_row_of_scores and scores.dtype.kind == "f" and scores.size > len(scores)
+        ):
+            ours, theirs = classes_of(scores), classes_of(second["output 0"])
+            self._counts.update(rows=len(ours), changed=int(np.sum(ours != theirs)))
+            self._changed = self._changed or (name if np.any(ours != theirs) else None)
+            if labels is not None:
+                right = [int(np.sum(each == labels)) for each in (ours, theirs)]
+                self._counts.update(labelled=len(labels), reference=right[0], other=right[1])
+
+    def _explained(self, stage: Stage) -> Stage:
+        if stage.passed:
+            return stage
+        names = self._reference.backend, self._other.backend
+        note = pictures.cause(stage.pictures[0], stage.pictures[1], names)
+        ours, theirs = self._reference.recipe or {}, self._other.recipe or {}
+        if stage.name == "tensor" and (
+            keys := [key for key in ours if ours[key] != theirs.get(key)]
+        ):
+            note = f"{note} The recipes differ in {', '.join(keys)}.".strip()
+        return attrs.evolve(stage, note=note)
+
+    def _of_outputs(self, kind: str) -> Stage:
+        outputs = zip(self._reference.outputs, self._gaps[kind], strict=True)
+        output, gap = max(outputs, key=lambda pair: pair[1].error)
+        note = f"It is in {output}. " * bool(gap.error and len(self._gaps[kind]) > 1) + gap.note
+        return self._stage(
+            "model" if kind == "alone" else "outputs", gap.error, gap.worst, note.strip()
+        )
+
+    def _of_classes(self) -> list[Stage]:
+        counts, stages = self._counts, []
+        if rows := counts["rows"]:
+            note = f"{rows - counts['changed']:,} of {rows:,} agree."
+            stages.append(self._stage("top_class", counts["changed"] / rows, self._changed, note))
+        if rows := counts["labelled"]:
+            ours, theirs = counts["reference"] / rows, counts["other"] / rows
+            lost = (counts["reference"] - counts["other"]) / rows
+            note = f"From {ours:.2%} to {theirs:.2%}, of {rows:,}."
+            stages.append(self._stage("accuracy", lost, None, note))
+        return stages

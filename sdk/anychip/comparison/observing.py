@@ -1,0 +1,147 @@
+"""Runs one side, and keeps what each stage gives."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import sources
+from anychip.bundle import Bundle
+from anychip.comparison import layers, probes
+from anychip.comparison.examples import Example
+from anychip.comparison.results import Side
+from anychip.device import Device
+from anychip.encoded import Encoded
+from anychip.errors import DeviceError, Error, InputError, ModelError, UnavailableError
+from anychip.model import Model
+from anychip.recipe import Preprocess
+from anychip.retargeting import short_name
+
+Array = NDArray[Any]
+# `name`, and then `error` or else `digest` and `output N`. There may also be `labels`, `decoded`,
+# `tensor`, `alone N` (the outputs for the host's tensor), and the keys of `layers.summary`.
+Observation = Mapping[str, Array]
+_log = logging.getLogger(__name__)
+
+
+class Observer:
+    """`cpu` prepares a tensor that is the same on every machine, to try the model by itself."""
+
+    def __init__(
+        self, device: Device, cpu: Device, bundle: Bundle, like: Preprocess | None, by_layer: bool
+    ) -> None:
+        self._device, self._cpu, self._bundle = device, cpu, bundle
+        self._model = device.load(bundle)
+        self._runner, own = self._model._runner, bundle.recipe
+        self._fed = like if like and own and _normalising(like) == _normalising(own) else own
+        self._mirror = self._loaded_mirror() if own and device.capabilities.float_models else None
+        self._probe: Model | None = None
+        self._layers: Sequence[Sequence[str]] = ()
+        if by_layer and not device.capabilities.float_models:
+            _log.warning("%s runs only whole networks, so it has no layers.", device.spec.name)
+        elif by_layer:
+            exposed, self._layers = probes.exposed(bundle, device.spec)
+            self._probe = device.load(exposed)
+
+    def side(self, inputs: int) -> Side:
+        device, manifest = self._device, self._bundle.manifest
+        source = "".join(sorted(manifest.checksums[name] for name in manifest.source))
+        return Side(
+            backend=short_name(device.spec),
+            description=device.description,
+            simulated=device.backend.is_simulated(),
+            coarse_colour=device.capabilities.through_nv12 or not device.capabilities.exact_jpeg,
+            model=hashlib.sha256(source.encode()).hexdigest() if source else None,
+            recipe=manifest.recipe.to_dict() if manifest.recipe else None,
+            fed=self._fed.to_dict() if self._fed else None,
+            outputs=list(self._runner.names),
+            layers=self._layers,
+            inputs=inputs,
+        )
+
+    def observe(self, example: Example) -> Observation:
+        found = {"name": np.array(example.name)}
+        try:
+            found |= self._stages(example.read(bool(self._runner.image)))
+        except DeviceError:
+            raise
+        except Error as error:
+            return found | {"error": np.array(str(error))}
+        return found if example.labels is None else found | {"labels": example.labels}
+
+    def _stages(self, value: Any) -> dict[str, Array]:
+        runner, found = self._runner, dict[str, Array]()
+        several = isinstance(value, tuple) and len(runner.inputs) > 1
+        values = runner.bind(value if several else (value,), {})
+        images = {runner.image.name: values.pop(runner.image.name)} if runner.image else {}
+        arrays = {n: runner.with_batch_axis(runner.inputs[n], each) for n, each in values.items()}
+        digest = hashlib.sha256(b"".join(_storable(each).tobytes() for each in arrays.values()))
+        for name, image in images.items():
+            assert self._fed
+            if isinstance(content := sources.content_of(image), Encoded):
+                found["decoded"] = self._device.decode(image).numpy()
+            digest.update(bytes(content.data))
+            found["tensor"] = self._tensor(name, image, arrays)
+            found |= _numbered("output", list(self._model({name: [image], **arrays})))
+            arrays[name] = self._cpu.preprocess([image], self._fed).numpy()
+        found |= _numbered("alone" if images else "output", self._run(arrays))
+        if probe := self._probe:
+            parts = list(self._parts(arrays, runner.fixed_batch or 1))
+            found |= layers.summary((list(probe(part)) for part in parts), len(parts))
+        return found | {"digest": np.array(digest.hexdigest())}
+
+    def _loaded_mirror(self) -> Model | None:
+        try:
+            return self._device.load(probes.mirror(self._bundle, self._device.spec))
+        except (ModelError, UnavailableError) as error:  # A bundle may be where no compiler is.
+            _log.warning(
+                "The prepared tensor of %s will not show what is compiled into the model. %s",
+                *(self._device.spec.name, error),
+            )
+            return None
+
+    def _tensor(self, name: str, image: Any, others: Mapping[str, Array]) -> Array:
+        if self._mirror:
+            return self._mirror({name: [image], **others})[probes.SEEN + name]
+        assert self._runner.recipe
+        return self._device.preprocess([image], self._runner.recipe).numpy()
+
+    def _run(self, arrays: Mapping[str, Array]) -> list[Array]:
+        runner = self._runner
+        if not (runner.batched and runner.fixed_batch):
+            return list(runner.call(arrays))
+        parts = map(runner.call, self._parts(arrays, runner.fixed_batch))
+        return [np.concatenate(output)[: _rows(arrays)] for output in zip(*parts, strict=True)]
+
+    def _parts(self, arrays: Mapping[str, Array], step: int) -> Iterator[dict[str, Array]]:
+        """Batches of `step` rows. The last row is repeated to fill the last of them."""
+        if not self._runner.batched:
+            yield dict(arrays)
+            return
+        for start in range(0, _rows(arrays), step):
+            rows = range(start, start + step)
+            yield {name: array.take(rows, 0, mode="clip") for name, array in arrays.items()}
+
+
+def _rows(arrays: Mapping[str, Array]) -> int:
+    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+    if len(counts) != 1 or not min(counts):
+        raise InputError(f"The inputs have {sorted(counts)} rows. Give each the same, from 1.")
+    return counts.pop()
+
+
+def _numbered(kind: str, arrays: list[Array]) -> dict[str, Array]:
+    return {f"{kind} {number}": _storable(array) for number, array in enumerate(arrays)}
+
+
+def _storable(array: Array) -> Array:
+    """ONNX's strings are objects, which would need pickle."""
+    return array.astype(str) if array.dtype == object else array
+
+
+def _normalising(recipe: Preprocess) -> object:
+    """A chip may have this part compiled in, and then takes no tensor that was made otherwise."""
+    return recipe.gain, recipe.bias, recipe.dtype, recipe.shape

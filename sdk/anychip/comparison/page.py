@@ -1,0 +1,150 @@
+"""A comparison as one HTML page. It is built as a tree, so a name can only ever be text."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+from PIL import Image
+
+from anychip._files import Path, replacing
+from anychip.comparison.results import TITLES, Comparison, Difference, Stage
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; max-width: 66rem; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #d0d7de }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: .3rem .9rem .3rem 0; border-bottom: 1px solid #eaeef2;
+         vertical-align: top }
+th, .stages td:nth-child(-n+4) { white-space: nowrap }
+.pass, .fail { padding: .6rem .9rem; border-left: 4px solid #1a7f37; background: #dafbe1 }
+.fail { border-color: #cf222e; background: #ffebe9 }
+.pictures { display: grid; grid-template-columns: repeat(3, 1fr); gap: .8rem }
+figure { margin: 0 } figcaption { color: #59636e; font-size: 13px }
+img { width: 100%; image-rendering: pixelated; border: 1px solid #d0d7de }
+svg { width: 100%; font-size: 12px }
+"""
+_SIDE = 512  # of a picture, at most
+_HEAT = np.array([(0, 0, 4), (120, 28, 109), (237, 105, 37), (252, 255, 164)])
+_PLOT, _LEFT, _TOP, _BOTTOM = (960, 280), 70, 16, 40
+_DECADES = range(-7, 2)
+
+
+def write_page(comparison: Comparison, path: Path) -> None:
+    page = Element("html", lang="en")
+    head, body = _add(page, "head"), _add(page, "body")
+    _add(head, "meta", charset="utf-8")
+    _add(head, "meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"})
+    _add(head, "meta", name="viewport", content="width=device-width")
+    title = f"Comparison: {'passed' if comparison.passed else 'failed'}"
+    _add(head, "title", title)
+    _add(head, "style", _STYLE)
+    _add(body, "h1", title)
+    _add(body, "p", f"Inputs: {comparison.sides[0].inputs:,}. The first backend is the reference.")
+    sides = [(s.backend, s.description, "yes" if s.simulated else "no") for s in comparison.sides]
+    _table(body, ("Backend", "Device", "Simulated"), sides)
+    for failure in comparison.failures:
+        _add(body, "p", failure, **{"class": "fail"})
+    for difference in comparison.differences:
+        _section(_add(body, "section"), difference)
+    text = "<!DOCTYPE html>\n" + tostring(page, "unicode", method="html")
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _add(parent: Element, tag: str, text: str | None = None, /, **attributes: object) -> Element:
+    element = SubElement(parent, tag, {key: str(value) for key, value in attributes.items()})
+    element.text = text
+    return element
+
+
+def _table(parent: Element, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = _add(parent, "table")
+    for tag, cells in [("th", headers), *(("td", row) for row in rows)]:
+        line = _add(table, "tr")
+        for cell in cells:
+            _add(line, tag, cell)
+
+
+def _section(section: Element, difference: Difference) -> None:
+    _add(section, "h2", f"{difference.backend} against {difference.reference}")
+    _add(section, "p", difference.verdict, **{"class": "pass" if difference.passed else "fail"})
+    _table(_add(section, "div", **{"class": "stages"}), Stage.HEADERS, [stage.cells() for stage in difference.stages.values()])
+    for stage in difference.stages.values():
+        if stage.pictures:
+            _add(section, "h3", f"{TITLES[stage.name]}: {stage.worst}")
+            _pictures(_add(section, "div", **{"class": "pictures"}), stage, difference)
+    if difference.layers:
+        _add(section, "h3", "Error by layer")
+        _plot(section, difference)
+        _add(details := _add(section, "details"), "summary", "Every layer")
+        rows = [
+            (e.name, e.operator, f"{100 * e.error:.3g}%", e.overflow) for e in difference.layers
+        ]
+        _table(details, ("Layer", "Operator", "Error", "Overflow"), rows)
+
+
+def _pictures(row: Element, stage: Stage, difference: Difference) -> None:
+    first, second = (np.nan_to_num(each.astype(np.float32)) for each in stage.pictures)
+    shown = {difference.reference: first, difference.backend: second}
+    if first.shape == second.shape:
+        apart = np.abs(first - second).max(2)
+        top = max(float(np.percentile(apart, 99.5)), 4)  # so that rounding alone stays dark
+        stops = np.linspace(0, top, len(_HEAT))
+        heat = np.dstack([np.interp(apart, stops, levels) for levels in _HEAT.T])
+        shown[f"The difference, from none (black) to {top:.0f} levels or more (yellow)"] = heat
+    for caption, levels in shown.items():
+        _add(figure := _add(row, "figure"), "img", src=_data_address(levels), alt=caption)
+        _add(figure, "figcaption", caption)
+
+
+def _data_address(levels: Any) -> str:
+    picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.save(file := io.BytesIO(), "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _plot(section: Element, difference: Difference) -> None:
+    """On a log scale, whose floor also holds 0, and whose ceiling infinity."""
+    (width, height), layers, first = _PLOT, difference.layers, difference.first_layer
+    low, high, floor = _DECADES[0], _DECADES[-1], height - _BOTTOM
+    svg = _add(section, "svg", viewBox=f"0 0 {width} {height}", role="img")
+    _add(svg, "title", "Each layer's error, in the graph's order")
+
+    def y_of(error: float) -> float:
+        decade = min(math.log10(max(error, 10.0**low)), high)
+        return round(floor - (decade - low) / (high - low) * (floor - _TOP), 1)
+
+    def label(text: str, x: float, y: float, anchor: str, colour: str = "#59636e") -> None:
+        _add(svg, "text", text, x=x, y=y, fill=colour, **{"text-anchor": anchor})
+
+    for decade in _DECADES:
+        y = y_of(10.0**decade)
+        _add(svg, "line", x1=_LEFT, x2=width, y1=y, y2=y, stroke="#eaeef2")
+        label(f"{10.0 ** (decade + 2):.{max(0, -decade - 2)}f}%", _LEFT - 6, y + 4, "end")
+    y = y_of(difference.layer_tolerance)
+    _add(svg, "line", x1=_LEFT, x2=width, y1=y, y2=y, stroke="#bf8700", **{"stroke-dasharray": 5})
+    label("tolerance", _LEFT + 4, y - 4, "start", "#bf8700")
+    label(f"{len(layers)} layers, in the graph's order", (width + _LEFT) / 2, height - 10, "middle")
+    step = (width - _LEFT) / len(layers)
+    points = [(round(_LEFT + (at + 0.5) * step, 1), y_of(e.error)) for at, e in enumerate(layers)]
+    _add(
+        svg,
+        "polyline",
+        points=" ".join(f"{x},{y}" for x, y in points),
+        fill="none",
+        stroke="#0969da",
+    )
+    for layer, (x, y) in zip(layers, points, strict=True):
+        colour, radius = ("#cf222e", 5) if layer is first else ("#0969da", 3)
+        dot = _add(svg, "circle", cx=x, cy=y, r=radius, fill=colour)
+        _add(dot, "title", f"{layer}: {100 * layer.error:.3g}%")
+        if layer is first:
+            text = layer.name + ": fp16 overflow" * bool(layer.overflow)
+            label(text, x, max(y - 10, 10), "end" if x > width / 2 else "start", colour)

@@ -1,0 +1,92 @@
+"""Sides and their observations as one zip file, to compare with later or elsewhere."""
+
+import contextlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from anychip import limits
+from anychip._files import Path, path_text, reading, replacing
+from anychip.comparison.observing import Observation
+from anychip.comparison.results import Side
+from anychip.errors import FileError
+
+FORMAT, FORMAT_VERSION = "anychip-comparison", 1
+_INDEX = "sides.json"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError)
+_MISREAD = (AttributeError, KeyError, IndexError, TypeError, ValueError)
+
+
+@contextlib.contextmanager
+def saving(
+    path: Path, sides: Sequence[Side]
+) -> Iterator[Callable[[int, Sequence[Observation]], None]]:
+    """Gives a function that takes an input's number, and each side's observation of it."""
+    index = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    with (
+        replacing(path) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+
+        def write(number: int, observations: Sequence[Observation]) -> None:
+            for side, observation in enumerate(observations):
+                np.savez(arrays := io.BytesIO(), **observation)  # type: ignore[arg-type]
+                archive.writestr(f"{side}/{number}.npz", arrays.getbuffer())
+
+        archive.writestr(_INDEX, json.dumps(index | {"sides": list(map(attrs.asdict, sides))}))
+        yield write
+
+
+@contextlib.contextmanager
+def loading(path: Path) -> Iterator[list[tuple[Side, Iterator[Observation]]]]:
+    """Each side, with its observations. They are read one at a time."""
+    name = path_text(path)
+    with contextlib.ExitStack() as held:
+        with reading(path, limits.COMPARISON_BYTES), _explained(name):
+            archive = held.enter_context(zipfile.ZipFile(name))
+            sides = _sides(json.loads(_read(archive, _INDEX, limits.JSON_BYTES)), name)
+        yield [(side, _observations(archive, at, side, name)) for at, side in enumerate(sides)]
+
+
+def _sides(index: Any, name: str) -> list[Side]:
+    if index["format"] != FORMAT:
+        raise ValueError("it is of another format")
+    if index["format_version"] > FORMAT_VERSION:
+        raise FileError(f"{name} comes from a newer release. Upgrade anychip.")
+    return [Side(**keys) for keys in index["sides"]]
+
+
+def _observations(
+    archive: zipfile.ZipFile, at: int, side: Side, name: str
+) -> Iterator[Observation]:
+    for number in range(side.inputs):
+        with _explained(name):
+            data = _read(archive, f"{at}/{number}.npz", limits.OBSERVATION_BYTES)
+            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+                if sum(each.file_size for each in arrays.zip.infolist()) > len(data):
+                    raise ValueError("it is compressed twice")
+                observation = dict(arrays)
+        yield observation
+
+
+def _read(archive: zipfile.ZipFile, entry: str, limit: int) -> bytes:
+    if archive.getinfo(entry).file_size > limit:
+        raise ValueError(f"{entry} is past {limit:,} bytes")
+    return archive.read(entry)
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, *_MISREAD) as error:
+        raise FileError(
+            f"{name} is damaged, or is no saved comparison ({error}). Copy it again, or make it "
+            "with `anychip compare --save`."
+        ) from error
