@@ -9,12 +9,14 @@ PYTEST := -m pytest --numprocesses 2 --dist loadfile
 install: .venv/installed
 
 # torch goes in first and by its exact version, so that no other package picks one. Chainer's setup
-# needs the older setuptools that Brevitas has just brought.
+# needs the older setuptools that Brevitas has just brought. OpenVINO, which the example backend
+# needs, goes in without its telemetry package.
 .venv/installed: setup.cfg setup.py pyproject.toml $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --no-build-isolation chainer==7.8.1
+	$(BIN)/python -m pip install --quiet --no-deps openvino
 	touch $@
 
 # Triton crashes beside TensorFlow, so it gets an environment of its own, which borrows the rest

@@ -31,7 +31,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") or "cli" in p.name], ids=lambda p: p.name
+    "page", [p for p in PAGES if blocks(p, "python") or p.stem in ("cli", "bench")], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -42,8 +42,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     onnx.save(networks.parse(STAND_IN, weights=np.ones((3, 1000), "f4")), "resnet18.onnx")
     anychip.Preprocess(224, 224).save("recipe.yaml")
     for code in blocks(page, "python"):
-        done = python("-c", code)
-        assert done.returncode == 0, done.stderr
+        Path("example.py").write_text(code)
+        done = python(*("-m", "pytest") * ("def test_" in code), "example.py")
+        assert done.returncode == 0, done.stdout + done.stderr
     for line in re.findall(r"^anychip (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
         result = CliRunner().invoke(main, shlex.split(line))
         assert result.exit_code == 0, result.output
