@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from typing import Any
 
 import numpy as np
 import onnx.parser

@@ -31,7 +31,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") or p.stem in ("cli", "bench")], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if blocks(p, "python") or p.stem in ("cli", "bench")],
+    ids=lambda p: p.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -74,7 +74,11 @@ def _table(parent: Element, headers: Sequence[str], rows: Sequence[Sequence[str]
 def _section(section: Element, difference: Difference) -> None:
     _add(section, "h2", f"{difference.backend} against {difference.reference}")
     _add(section, "p", difference.verdict, **{"class": "pass" if difference.passed else "fail"})
-    _table(_add(section, "div", **{"class": "stages"}), Stage.HEADERS, [stage.cells() for stage in difference.stages.values()])
+    _table(
+        _add(section, "div", **{"class": "stages"}),
+        Stage.HEADERS,
+        [stage.cells() for stage in difference.stages.values()],
+    )
     for stage in difference.stages.values():
         if stage.pictures:
             _add(section, "h3", f"{TITLES[stage.name]}: {stage.worst}")

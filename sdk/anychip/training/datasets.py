@@ -17,7 +17,7 @@ from anychip.labelled import as_classes, read_arrays
 from anychip.labels import read_labels
 from anychip.training.callbacks.arguments import as_number
 from anychip.training.config.keys import Keys, spelling
-from anychip.training.detection import DetectionData, files, read_coco, read_voc, read_yolo
+from anychip.training.detection import DetectionData, read_coco, read_voc, read_yolo
 
 # Given a path, the name of a split or None, and `classes`.
 Reader = Callable[..., Any]

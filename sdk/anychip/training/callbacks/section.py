@@ -57,7 +57,9 @@ def _entries(section: object) -> list[tuple[Any, Any]]:
         raise ArgumentError(f"{section} is empty. For only the built-in callbacks, pass None.")
     if "training" in (config := _lowered(found)):
         keys = _lowered(config["training"])
-        if misspelt := difflib.get_close_matches("callbacks", keys.keys() - {"custom_callbacks"}, 1, 0.8):
+        if misspelt := difflib.get_close_matches(
+            "callbacks", keys.keys() - {"custom_callbacks"}, 1, 0.8
+        ):
             known_keys("key under training", misspelt, ["callbacks"])
         found = keys.get("callbacks")
     else:

@@ -179,7 +179,9 @@ class _Steps(keras.callbacks.Callback):  # type: ignore[misc]
 def _metric(name: str, given: Any) -> Any:
     is_function = callable(given) and not isinstance(given, keras.Metric)
     if not is_function and (own := getattr(given, "name", given)) != name:
-        raise ArgumentError(f"Keras would report {name!r} as {own!r}. Use that name, or a function.")
+        raise ArgumentError(
+            f"Keras would report {name!r} as {own!r}. Use that name, or a function."
+        )
     return keras.metrics.MeanMetricWrapper(given, name) if is_function else given
 
 
