@@ -19,11 +19,11 @@ from anychip.hal import (
 from anychip_ascend import atc, training, vendor
 from anychip_ascend.chips import soc_name
 from anychip_ascend.driver import AscendDriver
+from anychip_ascend.options import Options
 from anychip_ascend.session import Session
 from anychip_ascend.vendor import SIMULATOR_HINT, Acl, AclError
 
 _VENDOR_MAGIC = b"IMOD"
-_LONGEST_WAIT = 2_000_000  # seconds, whose milliseconds still fit an int32
 
 
 class AscendBackend(Backend):
@@ -31,25 +31,14 @@ class AscendBackend(Backend):
 
     device_options = frozenset({"soc", "timeout"})
     packages = ("acl", "pyacl", "torch-npu")  # The first two are only ever a mistake.
-    compile_options: ClassVar[Mapping[str, Any]] = {
-        "precision": "fp16",
-        "batch_sizes": None,
-        "input_shapes": None,
-        "approximate": False,
-        "aipp": True,
-        "opset": None,
-        "timeout": 7200,  # On a small board atc can take hours.
-    }
+    compile_options: ClassVar[Mapping[str, Any]] = Options().settled()
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
         self._soc = soc_name(spec.options.get("soc", ""))
         if not re.fullmatch(r"[\w-]*", self._soc):
             raise ArgumentError(f"soc is a name such as Ascend310P3, not {self._soc!r}.")
-        timeout = spec.options.get("timeout", "120")
-        if not re.fullmatch(r"\d*\.?\d+", timeout) or not 0.001 <= float(timeout) <= _LONGEST_WAIT:
-            raise ArgumentError(f"timeout is the seconds to wait for the chip, not {timeout!r}.")
-        self._timeout = float(timeout)
+        self._timeout = spec.seconds("timeout", 120)
 
     def acl(self) -> Acl:
         return vendor.installed()
@@ -58,7 +47,7 @@ class AscendBackend(Backend):
         return [atc.installed()]
 
     def uses_stand_ins(self) -> bool:
-        return os.environ.get("ANYCHIP_STAND_IN") == "ascend"
+        return "ascend" in os.environ.get("ANYCHIP_STAND_IN", "").split(",")
 
     def closed(self, acl: Acl) -> None:
         """Called once the driver has freed everything, or has failed to open."""
@@ -77,13 +66,16 @@ class AscendBackend(Backend):
         atc_version = "simulated" if self.uses_stand_ins() else atc.version(self.atc_command()[0])
         return {"atc": atc_version, "onnx": onnx.__version__}
 
+    def settle_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        return Options.of(options).settled()
+
     def compile(
         self, graph: Graph, recipe: Preprocess | None, options: Mapping[str, Any]
     ) -> Artifact:
         from anychip_ascend.compiler import compile_graph  # ONNX is slow to import.
 
-        target = self.target()
-        artifact = compile_graph(self.atc_command(), target.options["soc"], graph, recipe, options)
+        target, chosen = self.target(), Options.of(options)
+        artifact = compile_graph(self.atc_command(), target.options["soc"], graph, recipe, chosen)
         if not target.simulated and not artifact.files[artifact.entry].startswith(_VENDOR_MAGIC):
             raise ModelError(f"{self.atc_command()[0]} made no real .om. Check that it is CANN's.")
         return artifact

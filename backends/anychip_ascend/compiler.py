@@ -1,22 +1,14 @@
 """From a graph and a recipe to the files of a bundle."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from anychip import FileError, ModelError
-from anychip.hal import MODEL_FILE, Artifact, Graph, Preprocess, choice, integer
+from anychip.hal import MODEL_FILE, Artifact, Graph, Preprocess
 from anychip_ascend import aipp, atc, lowering, onnx_graph
 from anychip_ascend.lowering import Lowering
+from anychip_ascend.options import PRECISION_MODES, Options
 
 _OM_FILE, _AIPP_FILE = "model.om", "aipp.cfg"
-_PRECISIONS = {
-    "fp16": "force_fp16",
-    "float16": "force_fp16",
-    "float32": "force_fp32",
-    "mixed": "allow_mix_precision",
-    "fp32": "force_fp32",
-    "origin": "must_keep_origin_dtype",
-}
 
 
 def compile_graph(
@@ -24,12 +16,9 @@ def compile_graph(
     soc: str,
     graph: Graph,
     recipe: Preprocess | None,
-    options: Mapping[str, Any],
+    options: Options,
 ) -> Artifact:
-    precision = choice("precision", options["precision"], [*_PRECISIONS, *_PRECISIONS.values()])
-    timeout, opsets = integer("timeout", options["timeout"], 1), onnx_graph.OPSETS
-    opset = options["opset"] and integer("opset", options["opset"], opsets[0], opsets[-1])
-    model = onnx_graph.mended(graph, opset)
+    model = onnx_graph.mended(graph, options.opset)
     lowered = Lowering.decide(graph, recipe, options)
     shapes = onnx_graph.adapt_inputs(model, graph, lowered, recipe)
 
@@ -38,7 +27,7 @@ def compile_graph(
         "model": f"../{MODEL_FILE}",
         "framework": "5",
         "soc_version": soc,
-        "precision_mode": _PRECISIONS.get(precision, precision),
+        "precision_mode": PRECISION_MODES[options.precision],
         "input_shape": ";".join(
             f"{lowering.input_name(i)}:{','.join(map(str, s))}" for i, s in enumerate(shapes)
         ),
@@ -59,7 +48,7 @@ def compile_graph(
     )
     files = {**graph.files, **reports, MODEL_FILE: model.SerializeToString(deterministic=True)}
     try:
-        name, om = atc.run(command, files, flags, timeout, graph.name, advice)
+        name, om = atc.run(command, files, flags, options.timeout, graph.name, advice)
     except OSError as error:
         raise FileError(
             f"Cannot write atc's files: {error}. Set TMPDIR to a roomy folder."

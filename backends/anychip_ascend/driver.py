@@ -29,7 +29,7 @@ from anychip.hal import (
 from anychip_ascend import jpeg, planner
 from anychip_ascend.batch import Canvas, Canvases
 from anychip_ascend.chips import LARGEST, SMALLEST, chip_named
-from anychip_ascend.frames import JPEG_YUV, Frame, Frames, Refused
+from anychip_ascend.frames import JPEG_YUV, Frame, Frames
 from anychip_ascend.lowering import SCALERS
 from anychip_ascend.model import AscendModel
 from anychip_ascend.picture import Picture, to_smooth_rgb
@@ -128,6 +128,8 @@ class AscendDriver(Driver[Picture]):
         self, jobs: Sequence[Job[Picture]], recipe: Preprocess, model: Executable
     ) -> Canvases:
         assert isinstance(model, AscendModel)
+        if not model.has_aipp:
+            raise Unsupported("the model was compiled with no AIPP")
         batch = self.preprocess(jobs, recipe)
         model.check(batch)
         return batch
@@ -140,9 +142,9 @@ class AscendDriver(Driver[Picture]):
     def _plan(self, job: Job[Picture], recipe: Preprocess) -> Plan | None:
         """None if the picture is RGB at the right size already, which AIPP takes exactly."""
         placement, size = job.placement, recipe.size
-        if placement == Placement(size, size, size) and _host_pixels(job.picture):
+        if placement == Placement.unchanged(size) and _host_pixels(job.picture):
             return None
-        resampling = Resampling(recipe.filter, recipe.antialias)
+        resampling = Resampling.of(recipe)
         return self._placing(job.picture, placement, resampling, recipe.fill_rgb, recipe.channels)
 
     def _placing(
@@ -182,18 +184,14 @@ class AscendDriver(Driver[Picture]):
             content = source.content
             source.frame = content if isinstance(content, Frame) else self._frame(frames, content)
             return source.frame
-        try:
-            return frames.decode(source)
-        except Refused:
-            self._host.decode(source)  # Damage is the file's fault, and no limit of the chip's.
-            raise
+        return frames.decode(source)
 
     def _finish_on_host(self, items: Sequence[Canvas], recipe: Preprocess) -> NDArray[Any]:
         size = recipe.size
         blank = Pixels.of(np.zeros((size.height, size.width), np.uint8), "gray")
         with self._frames() as frames:
             placed = [frames.download(i) if isinstance(i, Frame) else i or blank for i in items]
-        return self._host.preprocess([Job(p, Placement(size, size, size)) for p in placed], recipe)
+        return self._host.preprocess([Job(p, Placement.unchanged(size)) for p in placed], recipe)
 
 
 def _host_pixels(source: Encoded | Pixels | Picture) -> Pixels | None:

@@ -1,8 +1,8 @@
 """One DVPP channel, with the descriptors that its jobs reuse. Every picture is NV12."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from anychip.hal import Filter, Size
@@ -16,7 +16,8 @@ _INTERPOLATIONS: dict[Filter, int] = {"bilinear": 1, "nearest": 2}
 _FIELDS = ("data", "size", "format", "width", "height", "width_stride", "height_stride")
 
 
-class View(NamedTuple):
+@attrs.frozen
+class View:
     """What a picture descriptor says."""
 
     address: int

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from anychip.hal import Encoded, Pixels, Size, Unsupported, Yuv, with_jpeg_size
+from anychip.hal import Encoded, Pixels, Refused, Size, Unsupported, Yuv, with_jpeg_size
 from anychip_ascend import jpeg, planner
 from anychip_ascend.chips import JPEG_SMALLEST, Chip
 from anychip_ascend.dvpp import View
@@ -16,10 +16,6 @@ from anychip_ascend.vendor import DVPP_FAILED, UNSUPPORTED_JPEG, AclError
 
 JPEG_YUV = Yuv("bt601", "full")
 _BAD_FILE = (DVPP_FAILED, UNSUPPORTED_JPEG, 100000, 500001)  # The last two are about its header.
-
-
-class Refused(Unsupported):
-    """The decoder tried a file and failed, which may mean that the file is damaged."""
 
 
 @attrs.frozen(eq=False)

@@ -1,18 +1,19 @@
 """Which JPEG files the decoder takes. The vendor's own header calls pass ones that it does not."""
 
-from anychip.hal import Encoded, JpegHeader, Unsupported
+from PIL import ExifTags, Image
+
+from anychip.hal import Encoded, Unsupported
 from anychip_ascend.chips import JPEG_SMALLEST, Chip
 from anychip_ascend.plan import Sheet, even, up
 
 _SAMPLINGS = {"4:4:4", "4:2:2", "4:2:0", "4:4:0", "gray"}
 # The EXIF orientations that reverse the stored columns, and the stored rows.
 _REVERSING = ({2, 3, 7, 8}, {3, 4, 6, 7})
-_ORIENTATION_TAG = 0x0112
 
 
 def decoded_sheet(encoded: Encoded, chip: Chip) -> Sheet:
     """Where JPEGD will put this file. Raises Unsupported if it cannot."""
-    header = JpegHeader.read(encoded)
+    header = encoded.jpeg_header
     if header.coding != "baseline":
         raise Unsupported("the decoder takes only baseline JPEG, not progressive or arithmetic")
     if not header.complete:
@@ -33,10 +34,8 @@ def decoded_sheet(encoded: Encoded, chip: Chip) -> Sheet:
 
 
 def _check_turn(encoded: Encoded, exif: bytes) -> None:
-    from PIL.Image import Exif
-
-    (tags := Exif()).load(exif)
-    if tags.get(_ORIENTATION_TAG) != encoded.orientation:
+    (tags := Image.Exif()).load(exif)
+    if tags.get(ExifTags.Base.Orientation) != encoded.orientation:
         raise Unsupported("the decoder reads an orientation only from EXIF, not from XMP")
     for side, orientations in zip(encoded.stored_size, _REVERSING, strict=True):
         if side % 2 and encoded.orientation in orientations:

@@ -1,12 +1,9 @@
 """What `compile` decides, from the options and the recipe. The bundle keeps it for `load`."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
-import numpy as np
 
 from anychip import ArgumentError, BundleError, ModelError
 from anychip.hal import (
@@ -15,21 +12,18 @@ from anychip.hal import (
     Preprocess,
     Resampling,
     TensorSpec,
-    flag,
-    integer,
 )
 from anychip_ascend import aipp
-from anychip_ascend.batching import rows_are_independent
 from anychip_ascend.chips import AIPP_SIDE
+from anychip_ascend.independence import rows_are_independent
+from anychip_ascend.options import BATCH, Options
 from anychip_ascend.plan import Sheet
 
 FILE = "ascend.json"
 FORMAT_VERSION = 1
-BATCH = -1
 SCALERS = frozenset({Resampling("bilinear"), Resampling("nearest")})
 CANNOT_SPLIT = "its rows affect each other, or not every input and output has that axis"
 _USUAL_BATCH_SIZES = (1, 2, 4, 8)
-_MOST_GEARS, _LARGEST_BATCH = 100, 2048
 
 
 def input_name(index: int) -> str:
@@ -51,12 +45,14 @@ class Lowering:
     approximate: bool  # The recipe's filter gives way to the scaler's.
 
     @classmethod
-    def decide(
-        cls, graph: Graph, recipe: Preprocess | None, options: Mapping[str, Any]
-    ) -> "Lowering":
+    def decide(cls, graph: Graph, recipe: Preprocess | None, options: Options) -> "Lowering":
         signature = graph.signature
         image = signature.image_input(recipe) if recipe else None
-        given = _input_shapes(options["input_shapes"], [spec.name for spec in signature.inputs])
+        given, names = dict(options.input_shapes), [spec.name for spec in signature.inputs]
+        if unknown := [name for name in given if name not in names]:
+            raise ArgumentError(
+                f"input_shapes names {unknown[0]!r}. The inputs are {', '.join(names)}."
+            )
         if image and recipe:
             batch = (given.get(image.name) or image.shape or (BATCH,))[0]
             given[image.name] = (batch if isinstance(batch, int) else BATCH, *recipe.shape)
@@ -64,7 +60,7 @@ class Lowering:
         if signature.batch and (pinned := max((s[0] for s in shapes), default=BATCH)) != BATCH:
             shapes = [(pinned, *shape[1:]) for shape in shapes]
 
-        sizes = _batch_sizes(options["batch_sizes"])
+        sizes = options.batch_sizes
         if not any(BATCH in shape for shape in shapes):
             if not set(sizes) <= {shape[0] for shape in shapes if shape}:
                 raise ModelError(
@@ -72,9 +68,8 @@ class Lowering:
                     "Export it with one, or leave the option out."
                 )
             sizes = (1,)
-        fits = recipe is not None and _fits_aipp(recipe)
-        uses_aipp = flag("aipp", options["aipp"]) and fits
-        approximate = flag("approximate", options["approximate"])
+        uses_aipp = options.aipp and recipe is not None and _fits_aipp(recipe)
+        lacks_scaler = recipe is not None and not _has_scaler(recipe)
         return cls(
             shapes=shapes,
             batch_sizes=sizes or (_USUAL_BATCH_SIZES if signature.batch else (1,)),
@@ -82,7 +77,7 @@ class Lowering:
             or (signature.batch is not None and rows_are_independent(graph, shapes)),
             aipp_input=signature.inputs.index(image) if image and uses_aipp else None,
             aipp_normalises=recipe is not None and aipp.can_normalise(recipe),
-            approximate=approximate and recipe is not None and not _has_scaler(recipe),
+            approximate=options.approximate and uses_aipp and lacks_scaler,
         )
 
     def shape(self, index: int, batch: int) -> tuple[int, ...]:
@@ -96,7 +91,7 @@ class Lowering:
         return notes
 
     def _recipe_notes(self, recipe: Preprocess) -> list[str]:
-        resampling = Resampling(recipe.filter, recipe.antialias)
+        resampling = Resampling.of(recipe)
         if self.aipp_input is None:
             reason = "aipp=false" if _fits_aipp(recipe) else "the recipe is too large for AIPP"
             return [f"All preprocessing will run on the host, because {reason}."]
@@ -128,36 +123,7 @@ def _fits_aipp(recipe: Preprocess) -> bool:
 
 
 def _has_scaler(recipe: Preprocess) -> bool:
-    return Resampling(recipe.filter, recipe.antialias) in SCALERS
-
-
-def _numbers(name: str, value: Any, low: int, high: int | None = None) -> tuple[int, ...]:
-    """Also from text, such as 1,2,4 or 1x3x224x224."""
-    if isinstance(value, str):
-        words = re.findall(r"[^\s,;x()\[\]]+", value)
-        value = [int(word) if re.fullmatch(r"-?\d{1,12}", word) else word for word in words]
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    values = value if isinstance(value, Iterable) else [value]
-    return tuple(integer(name, BATCH if each is None else each, low, high) for each in values)
-
-
-def _batch_sizes(value: Any) -> tuple[int, ...]:
-    sizes = () if value is None else _numbers("batch_sizes", value, 1, _LARGEST_BATCH)
-    if len(set(sizes)) > _MOST_GEARS:
-        raise ArgumentError(f"atc takes at most {_MOST_GEARS} batch_sizes. Name fewer.")
-    return tuple(sorted(set(sizes)))
-
-
-def _input_shapes(value: Any, names: list[str]) -> dict[str, tuple[int, ...]]:
-    if isinstance(value, str):  # atc's own spelling: name:1,3,224,224;other:1,4
-        value = dict(item.strip().rpartition(":")[::2] for item in value.split(";") if item.strip())
-    if value is not None and not isinstance(value, Mapping):
-        raise ArgumentError("input_shapes gives a shape by name, as in {'x': [-1, 3, 224, 224]}.")
-    if unknown := [name for name in value or () if name not in names]:
-        raise ArgumentError(
-            f"input_shapes names {unknown[0]!r}. The inputs are {', '.join(names)}."
-        )
-    return {name: _numbers("input_shapes", dims, BATCH) for name, dims in (value or {}).items()}
+    return Resampling.of(recipe) in SCALERS
 
 
 def _shape(spec: TensorSpec, given: tuple[int, ...] | None, model: str) -> tuple[int, ...]:

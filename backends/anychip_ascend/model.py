@@ -28,6 +28,7 @@ class AscendModel(Executable):
     def __init__(self, session: Session, bundle: Bundle) -> None:
         self._session, self._signature, self._recipe = session, bundle.signature, bundle.recipe
         self._lowering = lowering = Lowering.read(bundle)
+        self.has_aipp = lowering.aipp_input is not None
         self._lock = threading.Lock()  # for the network's buffers
         self._aipps: dict[Yuv | None, int] = {}
         om, has_gears = bundle.files[bundle.manifest.artifact], len(lowering.batch_sizes) > 1
@@ -47,8 +48,6 @@ class AscendModel(Executable):
 
     def check(self, batch: Canvases) -> None:
         """Raise Unsupported unless AIPP can finish this batch."""
-        if self._lowering.aipp_input is None:
-            raise Unsupported("the model was compiled with no AIPP")
         if not self._takes(batch):
             raise Unsupported("AIPP reads one kind of colours in a run, and the model cannot split")
 
@@ -157,7 +156,13 @@ class AscendModel(Executable):
         gain, bias = (
             np.array(each, "f4")[: tensor.shape[3]] for each in (recipe.gain, recipe.bias)
         )
-        levels = np.rint((tensor - bias) / np.where(gain, gain, 1)).clip(0, 255).astype(np.uint8)
+        exact = (tensor - bias) / np.where(gain, gain, 1)
+        levels = np.rint(np.nan_to_num(exact)).clip(0, 255).astype(np.uint8)
+        if not np.abs(exact - levels).max(initial=0) < 0.25:
+            raise InputError(
+                "The model takes pictures, or what its recipe makes of them, and these floats are "
+                "neither. To give it any tensor, compile it with aipp=false."
+            )
         return [Pixels.from_array(picture, recipe.channels) for picture in levels]
 
     def _gear_for(self, shapes: Sequence[tuple[int, ...]]) -> int:

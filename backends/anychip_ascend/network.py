@@ -3,8 +3,9 @@
 import math
 import tempfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,7 +32,8 @@ _DTYPES = {
 }
 
 
-class Port(NamedTuple):
+@attrs.frozen
+class Port:
     address: int
     size: int
     dtype: np.dtype[Any]

@@ -10,9 +10,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from anychip import ModelError
 from anychip.hal import MODEL_FILE, Graph, Preprocess
-from anychip_ascend.lowering import BATCH, Lowering, input_name
+from anychip_ascend.lowering import Lowering, input_name
+from anychip_ascend.options import BATCH, OPSETS
 
-OPSETS = range(11, 19)
 _STANDARD = ("", "ai.onnx")
 SIZED_BY_DATA = {"NonMaxSuppression", "NonZero", "Unique", "Compress"}
 

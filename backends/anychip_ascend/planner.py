@@ -13,6 +13,8 @@ import functools
 import math
 from typing import NamedTuple
 
+import attrs
+
 from anychip.hal import Filter, Placement, Size, Unsupported
 from anychip_ascend.chips import LARGEST, SMALLEST, Chip
 from anychip_ascend.plan import Area, Copy, Plan, Scale, Set, Sheet, even, up
@@ -30,7 +32,7 @@ def placing(chip: Chip, sheet: Sheet, placement: Placement, filter: Filter, fill
         min(placement.resized.width - left, canvas.width - x),
         min(placement.resized.height - top, canvas.height - y),
     )
-    if placement == Placement(canvas, canvas, canvas) and sheet == Sheet.for_canvas(canvas):
+    if placement == Placement.unchanged(canvas) and sheet == Sheet.for_canvas(canvas):
         return planner.finish(0)
     patch = planner.scaling(0, placement.source, placement.resized, filter)
     patch = planner.cut(patch, Area(left, top, *visible))
@@ -51,7 +53,8 @@ def evening(chip: Chip, sheet: Sheet, size: Size) -> Plan:
     return planner.finish(0 if size == even(size) else planner.extended(0, size, even(size)))
 
 
-class _Patch(NamedTuple):
+@attrs.frozen
+class _Patch:
     """`crop` scaled to `drawn`, whose top left `size` is what counts."""
 
     sheet: int
@@ -98,7 +101,7 @@ class _Planner:
         """`area` of the patch, as one that draws at most an odd pixel too many."""
         size = Size(area.width, area.height)
         if (area.x, area.y, patch.drawn) == (0, 0, even(size)):
-            return patch._replace(size=size)
+            return attrs.evolve(patch, size=size)
         sheet = patch.sheet if patch.crop.reach == patch.drawn else self._draw(patch)
         odd_x, odd_y = area.x % 2, area.y % 2
         around = Size(size.width + odd_x, size.height + odd_y)

@@ -47,7 +47,7 @@ class Session:
         """A thread must not ask for a second while it has one."""
         if os.getpid() != self._process:
             raise DeviceError("A forked child cannot use its parent's chip. Start it with spawn.")
-        busy = self._slots[hash(threading.current_thread()) % _LANES]
+        busy = self._slots[threading.get_native_id() % _LANES]
         slot = next((slot for slot in self._slots if not slot.lock.locked()), busy)
         with slot.lock, Scope(self.acl) as scope:
             if self._broken:

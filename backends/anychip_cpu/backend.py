@@ -31,10 +31,7 @@ class CpuBackend(Backend):
         super().__init__(spec)
         if spec.index:
             raise ArgumentError(f"There is no {spec}: all the cores are one device. Use 'cpu'.")
-        threads = spec.options.get("threads")
-        if threads and not (threads.isdecimal() and 1 <= float(threads) <= _MAX_THREADS):
-            raise ArgumentError(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}.")
-        self._threads = int(threads) if threads else None
+        self._threads = spec.count("threads", _MAX_THREADS)
         usable = _native.instruction_sets()
         self._simd = choice("simd for this processor", spec.options.get("simd", usable[0]), usable)
 

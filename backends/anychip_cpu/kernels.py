@@ -43,7 +43,7 @@ class Canvas:
 def lower(recipe: Preprocess) -> tuple[Resampling, Canvas]:
     fill = in_channels(recipe.fill_rgb, recipe.channels)
     canvas = Canvas(recipe.channels, recipe.layout == "nchw", fill, recipe.gain, recipe.bias)
-    return Resampling(recipe.filter, recipe.antialias), canvas
+    return Resampling.of(recipe), canvas
 
 
 def resize_plane(plane: NDArray[np.uint8], width: int, height: int, filter: str) -> NDArray[Any]:
@@ -111,7 +111,7 @@ class Kernels:
             return Pixels.of(self._draw(pixels, format), format)
         if pixels.yuv is None:
             return self._pack(self._draw(pixels, "rgb"), yuv.from_rgb(), yuv)
-        between = yuv.from_rgb() @ np.vstack([_to_rgb(pixels.yuv), (0, 0, 0, 1)])
+        between = pixels.yuv.to_other(yuv)
         return self._pack(self._draw(pixels, "rgb", keep_yuv=True), between, yuv)
 
     def copy(self, pixels: Pixels) -> Pixels:
@@ -138,7 +138,7 @@ class Kernels:
         keep_yuv: bool = False,
     ) -> NDArray[np.uint8]:
         """A new packed array; by default of the whole picture at its own size."""
-        placement = placement or Placement(pixels.size, pixels.size, pixels.size)
+        placement = placement or Placement.unchanged(pixels.size)
         width, height = placement.canvas
         out = self.memory.empty((height, width, 1 if format == "gray" else 3))
         canvas = Canvas(format, fill=fill)

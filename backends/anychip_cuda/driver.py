@@ -30,7 +30,7 @@ from anychip.hal import (
 from anychip_cuda import tensors
 from anychip_cuda.card import Card, torch_dtype
 from anychip_cuda.images import Images
-from anychip_cuda.nvjpeg import NvJpeg, Refused
+from anychip_cuda.nvjpeg import NvJpeg
 from anychip_cuda.renderer import Canvas, Renderer
 from anychip_cuda.tensors import CardTensor, Picture
 from anychip_cuda.torch_model import TorchModel
@@ -99,7 +99,7 @@ class CudaDriver(Driver[Picture]):
     def decode(self, encoded: Encoded) -> Picture:
         self._nvjpeg.check(encoded)
         with self._card.work():
-            return self._images.convert(self._decoded([encoded])[0], "rgb")
+            return self._images.convert(self._nvjpeg.decode([encoded])[0], "rgb")
 
     def place(
         self, surface: Picture, placement: Placement, resampling: Resampling, fill: Rgb
@@ -126,7 +126,7 @@ class CudaDriver(Driver[Picture]):
     def preprocess(self, jobs: Sequence[Job[Picture]], recipe: Preprocess) -> CardTensor:
         files = [job.picture for job in jobs if isinstance(job.picture, Encoded)]
         with self._card.work():
-            decoded, pictures = iter(self._decoded(files) if files else ()), []
+            decoded, pictures = iter(self._nvjpeg.decode(files) if files else ()), []
             for picture in (job.picture for job in jobs):
                 if isinstance(picture, Encoded):
                     pictures.append(next(decoded))
@@ -142,17 +142,6 @@ class CudaDriver(Driver[Picture]):
     def _uploaded(self, pixels: Pixels) -> Picture:
         return Picture(self._card.upload(pixels.data), pixels.format, pixels.size, pixels.yuv)
 
-    def _decoded(self, files: Sequence[Encoded]) -> list[Picture]:
-        try:
-            return self._nvjpeg.decode(files)
-        except Refused:
-            from anychip_cpu import CpuDriver
-
-            host = CpuDriver(threads=1)
-            for file in files:  # Damage is a file's fault, and no limit of the card's.
-                host.decode(file)
-            raise
-
 
 @functools.lru_cache
 def _lower(recipe: Preprocess) -> tuple[Resampling, Canvas]:
@@ -164,4 +153,4 @@ def _lower(recipe: Preprocess) -> tuple[Resampling, Canvas]:
         recipe.gain,
         recipe.bias,
     )
-    return Resampling(recipe.filter, recipe.antialias), canvas
+    return Resampling.of(recipe), canvas

@@ -34,9 +34,7 @@ class Images:
             return picture
         if yuv is None:
             return _plain(self._draw(picture, Canvas(format)), format)
-        to_yuv = yuv.from_rgb()
-        if picture.yuv:
-            to_yuv = to_yuv @ np.vstack([picture.yuv.to_rgb(), (0, 0, 0, 1)])
+        to_yuv = picture.yuv.to_other(yuv) if picture.yuv else yuv.from_rgb()
         return _packed(self._draw(picture, Canvas("rgb", keeps_yuv=True)), to_yuv, yuv)
 
     def paste(self, base: Picture, patch: Picture, x: int, y: int) -> Picture:
@@ -57,7 +55,7 @@ class Images:
         placement: Placement | None = None,
         resampling: Resampling | None = None,
     ) -> torch.Tensor:
-        placement = placement or Placement(picture.size, picture.size, picture.size)
+        placement = placement or Placement.unchanged(picture.size)
         return self.renderer.render([picture], [placement], resampling or Resampling(), canvas)[0]
 
 

@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from anychip.hal import Encoded, JpegHeader, Unsupported
+from anychip.hal import Encoded, Refused, Unsupported
 from anychip_cuda.card import Card
 from anychip_cuda.tensors import Picture
 
 _SAMPLINGS = {"4:4:4", "4:2:2", "4:2:0", "4:4:0", "4:1:1", "gray"}
-
-
-class Refused(Unsupported):
-    """nvJPEG tried some files and failed, which may mean that one is damaged."""
 
 
 class NvJpeg:
@@ -25,7 +21,7 @@ class NvJpeg:
     def check(self, encoded: Encoded) -> None:
         if not self._decodes:
             raise Unsupported("the device was opened with decoder=host")
-        header = JpegHeader.read(encoded)
+        header = encoded.jpeg_header
         if header.coding not in ("baseline", "progressive"):
             raise Unsupported("nvJPEG takes only baseline and progressive Huffman coding")
         if header.colours not in ("ycbcr", "gray") or header.sampling not in _SAMPLINGS:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import numpy as np
@@ -30,7 +30,8 @@ class Canvas:
     keeps_yuv: bool = False  # NV12 comes out as three full-size channels.
 
 
-class _Layout(NamedTuple):
+@attrs.frozen(eq=False)
+class _Layout:
     """The fields of a job's row that follow its Addressing, and the tables that they point to."""
 
     fields: tuple[int, ...]

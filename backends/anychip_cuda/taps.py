@@ -1,7 +1,8 @@
 """Which samples make each output along one axis. They are Pillow's or OpenCV's, to the last tie."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +11,8 @@ from anychip.hal import Placement, Resampling
 _LONGEST_SUM = 1 << 24
 
 
-class Axis(NamedTuple):
+@attrs.frozen(eq=False)
+class Axis:
     samples: int
     resized: int
     first: int  # The canvas shows `length` of the resized outputs, from this one.

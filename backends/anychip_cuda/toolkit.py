@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import operator
 from collections.abc import Callable
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -70,7 +69,7 @@ def installed(index: int) -> Toolkit:
         pinned=lambda shape, dtype: torch.empty(shape, dtype=dtype, pin_memory=True),
         jit=require("triton", "cuda").jit,
         block=BLOCK,
-        memory_used=lambda: -operator.sub(*torch.cuda.mem_get_info(index)),  # free, and total
+        memory_used=lambda: _used(*torch.cuda.mem_get_info(index)),
         codecs=lambda: importlib.import_module("torchvision.io"),
         onnxruntime=_onnxruntime_gpu,
     )
@@ -84,3 +83,7 @@ def _onnxruntime_gpu() -> Any:
             f"each has overwritten files of the other. Run: {ORT_SWAP}"
         )
     return importlib.import_module("onnxruntime")
+
+
+def _used(free: int, total: int) -> int:
+    return total - free

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import math
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -24,18 +23,22 @@ from anychip.hal import (
     Target,
     progress,
 )
-from anychip_xilinx import finn
+from anychip_xilinx import alarms, finn
 from anychip_xilinx.board import BoardError
 from anychip_xilinx.board.identity import board_name
-from anychip_xilinx.board.model import DEFAULT_TIMEOUT, DESIGN_FILE
+from anychip_xilinx.board.model import DEFAULT_TIMEOUT, DESIGN_FILE, THIS_BOARD
+from anychip_xilinx.board.turns import Turns
 from anychip_xilinx.boards import Board, board_named, find_board
-from anychip_xilinx.driver import BoardDriver, LocalDriver, runnable_files
+from anychip_xilinx.driver import BoardDriver, runnable_files
 from anychip_xilinx.importer import import_package
+from anychip_xilinx.local import LocalDriver
 from anychip_xilinx.options import DEFAULTS, settled
 from anychip_xilinx.remote import RemoteBoard, RemoteDriver
 
 
 class XilinxBackend(Backend):
+    """A subclass may hand the driver another `pynq` module, whose FPGA has its own turns."""
+
     device_options = HOST_OPTIONS | {"board", "timeout"}
     compile_options: ClassVar[Mapping[str, Any]] = DEFAULTS
     packages = ("pynq", "asyncssh", "brevitas")
@@ -47,7 +50,7 @@ class XilinxBackend(Backend):
             raise ArgumentError(f"There is no {spec}: a board has one FPGA. Name another by host.")
         self._named = board_named(spec.options["board"]) if "board" in spec.options else None
         self._address = Address.of(spec.options)
-        self.timeout = _seconds(spec.options.get("timeout", str(DEFAULT_TIMEOUT)))
+        self.timeout = spec.seconds("timeout", DEFAULT_TIMEOUT)
         self._target: Target | None = None
 
     def pynq(self) -> Any:
@@ -58,6 +61,15 @@ class XilinxBackend(Backend):
                 f"This machine is no PYNQ board ({error}). Name one with xilinx,host=USER@NAME, "
                 "compile for one with xilinx,board=NAME, or use xilinx-sim."
             ) from error
+
+    def turns(self) -> Turns:
+        return THIS_BOARD
+
+    def title(self) -> str:
+        return self._board().name
+
+    def closed(self) -> None:
+        """Called once a driver on this machine has freed everything."""
 
     def target(self) -> Target:
         if self._target is None:
@@ -90,14 +102,14 @@ class XilinxBackend(Backend):
     def open(self) -> BoardDriver:
         if not self._address:
             self._target = self._local_target(None)
-            return LocalDriver(self.pynq(), self._board().name, self.timeout)
+            return LocalDriver(self.pynq(), self.title(), self.timeout, self.turns(), self.closed)
         remote = RemoteBoard(self._address)
         try:
             self._target = self._target_of(remote.facts["board"], remote.facts["stand_ins"])
         except BaseException:
             remote.close()
             raise
-        return RemoteDriver(remote, self._board().name, self.timeout)
+        return RemoteDriver(remote, self.title(), self.timeout)
 
     def deploy(self, bundle: Bundle, name: str) -> Deployment:
         assert self._address
@@ -121,9 +133,7 @@ class XilinxBackend(Backend):
         design = json.loads(files[DESIGN_FILE])
         needs = [n for stage in design["before"] + design["after"] for n in stage.get("needs", ())]
         notes = [f"The runner also needs ONNX Runtime there, for {', '.join(needs)}."] * bool(needs)
-        return Deployment(
-            link, notes + [note for note in bundle.notes if "MISSES" in note or "CHANGED" in note]
-        )
+        return Deployment(link, notes + [n for n in bundle.notes if n.startswith(alarms.ALL)])
 
     def _board(self) -> Board:
         return board_named(self.target().options["board"])
@@ -147,12 +157,3 @@ class XilinxBackend(Backend):
 
 def _target(board: str, stand_ins: str) -> Target:
     return Target("xilinx", {"board": board}, simulated="xilinx" in stand_ins.split(","))
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ArgumentError(f"timeout must be a number of seconds, not {text!r}.")

@@ -14,7 +14,7 @@ import onnx
 
 from anychip import ModelError, UnavailableError
 from anychip.hal import Artifact, Graph, Preprocess, progress
-from anychip_xilinx import bitstream, cross_check, finn, finn_package, host_layers
+from anychip_xilinx import bitstream, cross_check, finn, finn_build, finn_package, host_layers
 from anychip_xilinx.board.model import DESIGN_FILE
 from anychip_xilinx.boards import Board
 from anychip_xilinx.design import design_file, reports_in
@@ -54,7 +54,7 @@ def compile_graph(
                 progress.warning(note)
 
         (folder / "model.onnx").write_bytes(given.model)
-        finn.build(folder, job, check)
+        finn_build.build(folder, job, check)
         reports = reports_in(_files(folder / "output", "*.json", "report/*"))
         files = _files(folder / "output", "deploy/**/*")
         accelerator = finn_package.accelerator(files)
@@ -95,7 +95,7 @@ def _build_folder() -> Iterator[pathlib.Path]:
     folder, keep = tempfile.mkdtemp(prefix="anychip-finn-"), False
     try:
         yield pathlib.Path(os.path.realpath(folder))
-    except finn.BuildFailed:
+    except finn_build.BuildFailed:
         keep = True
         raise
     except (OSError, KeyError, ValueError) as error:

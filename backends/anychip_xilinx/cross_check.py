@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import anychip
 from anychip.hal import TensorSpec, mostly_differ
+from anychip_xilinx.alarms import CHANGED_MODEL
 from anychip_xilinx.board.datatypes import DataType
 
 _ROWS = 16
@@ -31,7 +32,7 @@ def notes(given: bytes, streamlined: bytes) -> Iterator[str]:
             return
     if differ:
         yield (
-            "FINN has CHANGED what the model computes: on most random inputs, its streamlined "
+            f"{CHANGED_MODEL}: on most random inputs, its streamlined "
             "graph gives other results. Check the bundle with `anychip validate`."
         )
 

@@ -1,11 +1,8 @@
-"""An open board: this machine, or one across SSH. It has no image hardware."""
+"""What any open board does, here or across SSH. It has no image hardware."""
 
 import contextlib
 import json
 import os
-import pathlib
-import shutil
-import tempfile
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,14 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip import BundleError, DeviceError, InputError
-from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor, span
+from anychip.hal import Bundle, Capabilities, Driver, Executable, Pixels, Preprocess, Tensor
 from anychip_xilinx import bitstream, board
-from anychip_xilinx.board.accelerator import try_memory
-from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION, THIS_BOARD
-from anychip_xilinx.board.turns import Turns
+from anychip_xilinx.board.model import DESIGN_FILE, FORMAT_VERSION
 from anychip_xilinx.finn_package import BITFILE
-
-__all__ = ["BoardDriver", "LocalDriver", "Run", "Turns", "runnable_files"]
 
 Run = Callable[..., list[NDArray[Any]]]
 
@@ -48,7 +41,7 @@ class _Model(Executable):
         self._takes_pixels = any("gain" in spec for spec in design["inputs"])
 
     def run(self, inputs: Mapping[str, Tensor]) -> Sequence[NDArray[Any]]:
-        with _as_anychip_errors():
+        with as_anychip_errors():
             return self._run(*(np.asarray(inputs[name]) for name in self._names))
 
     def adapt(self, recipe: Preprocess) -> Preprocess:
@@ -70,7 +63,7 @@ class BoardDriver(Driver[Pixels]):
 
     def load(self, bundle: Bundle) -> Executable:
         files = runnable_files(bundle)
-        with _as_anychip_errors():
+        with as_anychip_errors():
             run, free = self.start(files)
         model = _Model(run, json.loads(files[DESIGN_FILE]))
         self._loaded = [
@@ -84,49 +77,13 @@ class BoardDriver(Driver[Pixels]):
             free()
 
 
-class LocalDriver(BoardDriver):
-    def __init__(
-        self,
-        pynq: Any,
-        name: str,
-        timeout: float,
-        turns: Turns = THIS_BOARD,
-        on_close: Callable[[], None] = lambda: None,
-    ) -> None:
-        super().__init__()
-        self._pynq, self._timeout, self._on_close = pynq, timeout, on_close
-        self._turns = turns
-        self.description = f"{name}, pynq {pynq.__version__}"
-
-    def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
-        with contextlib.ExitStack() as held:
-            # pynq reads files, and again later.
-            folder = tempfile.mkdtemp(prefix="anychip-xilinx-")
-            held.callback(shutil.rmtree, folder, ignore_errors=True)
-            for name, data in files.items():
-                pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                pathlib.Path(folder, name).write_bytes(data)
-            model = held.enter_context(
-                board.Model(folder, self._timeout, self._pynq, self._turns, span)
-            )
-            return model, held.pop_all().close
-
-    def exercise(self) -> str:
-        with _as_anychip_errors():
-            return try_memory(self._pynq)
-
-    def close(self) -> None:
-        super().close()
-        self._on_close()
-
-
 def _free(free: Callable[[], None], owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's files and buffers alone.
         free()
 
 
 @contextlib.contextmanager
-def _as_anychip_errors() -> Iterator[None]:
+def as_anychip_errors() -> Iterator[None]:
     try:
         yield
     except board.BadInput as error:

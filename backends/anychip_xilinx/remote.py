@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import pathlib
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +30,7 @@ class RemoteBoard:
     """A context manager. Threads may share it."""
 
     def __init__(self, address: Address) -> None:
-        self.address, self._lock, self._is_in_step = address, threading.Lock(), True
+        self.address = address
         with contextlib.ExitStack() as held:
             connection = held.enter_context(Connection(address))
             self._releases = Releases(connection)
@@ -58,16 +57,12 @@ class RemoteBoard:
         self, request: str, arrays: Sequence[NDArray[Any]] = (), seconds: float = 0, **keys: Any
     ) -> tuple[dict[str, Any], list[NDArray[Any]]]:
         """`seconds` is how long the FPGA may take."""
-        with self._lock:
-            if not self._is_in_step:
-                raise DeviceError(f"A call to {self.address} was cut short. Open the device again.")
-            self._is_in_step = False
+        with self._channel.exchange():
             with span("copy", "network"):
                 self._channel.write(wire.encode({"request": request, **keys}, arrays))
             allowed = _PATIENCE_SECONDS + seconds
             with span("wait", "the board"):
                 answer, results = wire.decode(lambda size: self._channel.read(size, allowed))
-            self._is_in_step = True
         if answer.get("error") == "BadInput":
             raise InputError(answer["message"])
         if "error" in answer:

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from anychip.hal import Table
+from anychip_xilinx.alarms import MISSED_CLOCK
 from anychip_xilinx.boards import RESOURCES, Board
 
 # Under the title: a row of headings, a row of dashes, and a row that starts with the slack.
@@ -37,7 +38,7 @@ class Synthesis:
         if self.slack_ns >= 0:
             return []
         return [
-            f"The design MISSES its clock by {-self.slack_ns:g} ns, so its results may be wrong. "
+            f"{MISSED_CLOCK} by {-self.slack_ns:g} ns, so its results may be wrong. "
             "Build it again with clock_ns longer by at least that."
         ]
 

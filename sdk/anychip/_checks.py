@@ -2,9 +2,10 @@
 
 import operator
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
+import attrs
 import numpy as np
 
 from anychip.errors import ArgumentError, Error
@@ -73,12 +74,21 @@ def integer(
 
 
 def flag(what: str, value: object, error: type[Error] = ArgumentError) -> bool:
-    spelt = value.strip().lower() if isinstance(value, str) else brief(value).lower()
-    if spelt in ("true", "np.true_", "yes", "on", "1"):
+    spelt = str(value).strip().lower() if isinstance(value, str | int | np.bool_) else None
+    if spelt in ("true", "yes", "on", "1"):
         return True
-    if spelt in ("false", "np.false_", "no", "off", "0"):
+    if spelt in ("false", "no", "off", "0"):
         return False
     raise error(f"{what} must be true or false, not {brief(value)}.")
+
+
+def checked_field(convert: Callable[[str, Any], Any], default: Any = attrs.NOTHING) -> Any:
+    """An attrs field whose converter is told the field's name, for its message."""
+
+    def named(value: Any, field: "attrs.Attribute[Any]") -> Any:
+        return convert(field.name, value)
+
+    return attrs.field(default=default, converter=attrs.Converter(named, takes_field=True))
 
 
 def first_line(error: BaseException) -> str:

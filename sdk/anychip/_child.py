@@ -1,8 +1,8 @@
 """A function call in a fresh process, where nothing is loaded yet and a crash spares the caller."""
 
-import importlib
 import json
 import pathlib
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -28,8 +28,7 @@ def call_apart(function: str, **arguments: Any) -> Any:
 
 
 def _answer(function: str, file: pathlib.Path) -> None:
-    module, _, name = function.partition(":")
-    call = getattr(importlib.import_module(module), name)
+    call = pkgutil.resolve_name(function)
     try:
         answer = {"result": call(**json.loads(file.read_text()))}
     except errors.Error as error:

@@ -56,10 +56,10 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
             continue
         seen.add(real)
         for path in (current / name for name in visible(current)):
-            if path.suffix.lower() in suffixes:
-                found.append(path)
-            elif path.is_dir():
+            if os.path.isdir(path):
                 waiting.append(path)
+            elif path.suffix.lower() in suffixes:
+                found.append(path)
     return sorted(found)
 
 

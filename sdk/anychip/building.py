@@ -9,16 +9,16 @@ import attrs
 from anychip._version import VERSION
 from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle
 from anychip.graph import Graph, checksums
-from anychip.hal import Artifact, Backend, span
+from anychip.hal import Artifact, Backend
 from anychip.manifest import FORMAT_VERSION, Manifest
 from anychip.recipe import Preprocess
+from anychip.trace import span
 
 
 @attrs.frozen
 class Build:
     compiler: Backend
     source: Graph
-    graph: Graph  # with the shared options applied
     recipe: Preprocess | None
     shared_options: Mapping[str, Any]
     own_options: Mapping[str, Any]
@@ -38,15 +38,10 @@ class Build:
 
         others = {k: v for k, v in options.items() if k not in compiler.compile_options}
         shared = graph_options.checked(others, source, example, recipe)
-        graph = graph_options.applied(source, shared, compiler.takes_qonnx)
-        if recipe:
-            graph_options.check_recipe(graph, recipe)
         own = {key: options.get(key, default) for key, default in compiler.compile_options.items()}
-        return cls(
-            compiler, source, graph, recipe, shared, compiler.settle_options(own), keep_source
-        )
+        return cls(compiler, source, recipe, shared, compiler.settle_options(own), keep_source)
 
-    def run_once(self) -> Bundle:
+    def run_cached(self) -> Bundle:
         from anychip.cache import cached
 
         target = self.compiler.target()  # first, as its error is the more useful one
@@ -59,22 +54,31 @@ class Build:
         return cached(ingredients, self.run)
 
     def run(self) -> Bundle:
+        from anychip import graph_options
+
+        graph = graph_options.applied(self.source, self.shared_options, self.compiler.takes_qonnx)
+        if self.recipe:
+            graph_options.check_recipe(graph, self.recipe)
         with span("operation", "compile", backend=self.compiler.spec.name):
-            artifact = self.compiler.compile(self.graph, self.recipe, self.own_options)
+            artifact = self.compiler.compile(graph, self.recipe, self.own_options)
         options = {**self.own_options, **self.shared_options}
         return bundled(
             artifact,
             self.source.files if self.keep_source else {},
             target=self.compiler.target(),
-            signature=self.graph.signature,
+            signature=graph.signature,
             recipe=self.recipe,
-            options=json.loads(json.dumps(options, default=as_json_value)),
+            options=as_json(options),
             toolchain=_toolchain(self.compiler),
         )
 
 
-def as_json_value(value: Any) -> Any:
-    """An option in a form that JSON has: a range, say, or a NumPy number."""
+def as_json(options: Mapping[str, Any]) -> Any:
+    """Options in the forms that JSON has, from a range, say, or a NumPy number."""
+    return json.loads(json.dumps(options, default=_plain))
+
+
+def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, range | set | frozenset) else str(value)

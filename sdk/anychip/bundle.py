@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -12,7 +11,7 @@ import attrs
 
 from anychip import limits
 from anychip._files import Path, path_text, reading, replacing
-from anychip._version import VERSION
+from anychip._stored import DAMAGE, check_version, unzipping
 from anychip.errors import BundleError
 from anychip.graph import Graph, checksums
 from anychip.manifest import FORMAT_VERSION, Manifest, Target
@@ -23,12 +22,6 @@ from anychip.tables import Table
 MANIFEST_FILE = "manifest.json"
 NOTES_FILE = "notes.txt"
 TABLES_FILE = "tables.json"
-
-# What zipfile, json and the manifest raise for a file that is not as it was written.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(KeyError, TypeError, ValueError, OverflowError),
-)
 
 
 @attrs.frozen(repr=False)
@@ -91,10 +84,10 @@ class Bundle:
         name = path_text(path)
         with reading(path, limits.BUNDLE_BYTES) as file:
             try:
-                with zipfile.ZipFile(file) as archive:
+                with unzipping(file, limits.BUNDLE_BYTES) as archive:
                     manifest = Manifest.from_dict(_manifest_keys(archive, name))
                     return cls(manifest, _verified_files(archive, manifest), name)
-            except _DAMAGE as error:
+            except DAMAGE as error:
                 cause = f"it lacks {error}" if isinstance(error, KeyError) else error
                 raise BundleError(
                     f"{name} is damaged or is not a bundle ({cause}). Copy it again, or make it "
@@ -110,14 +103,10 @@ def is_bundle(path: Path) -> bool:
 
 def _manifest_keys(archive: zipfile.ZipFile, name: str) -> Any:
     entries = archive.infolist()
-    size = sum(entry.file_size for entry in entries)
-    if len(entries) > limits.BUNDLE_ENTRIES or size > limits.BUNDLE_BYTES:
-        raise BundleError(
-            f"{name} holds {size:,} bytes in {len(entries):,} files, past the limit of "
-            f"{limits.BUNDLE_BYTES:,} bytes in {limits.BUNDLE_ENTRIES:,}. Compile it again."
+    if len(entries) > limits.BUNDLE_ENTRIES:
+        raise ValueError(
+            f"it has {len(entries):,} files, past the limit of {limits.BUNDLE_ENTRIES:,}"
         )
-    if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
-        raise ValueError("its compression is not deflate")
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
         raise BundleError(
             f"{name} is a torch checkpoint, which anychip never unpickles. Load it into its "
@@ -128,14 +117,7 @@ def _manifest_keys(archive: zipfile.ZipFile, name: str) -> Any:
     if archive.getinfo(MANIFEST_FILE).file_size > limits.JSON_BYTES:
         raise ValueError(f"{MANIFEST_FILE} is past {limits.JSON_BYTES:,} bytes")
     keys = json.loads(archive.read(MANIFEST_FILE))
-    version = keys["format_version"]
-    if type(version) is not int or version < 1:
-        raise ValueError("format_version is not a positive number")
-    if version > FORMAT_VERSION:
-        raise BundleError(
-            f"{name} comes from a newer release: it has format version {version}, and anychip "
-            f"{VERSION} reads up to {FORMAT_VERSION}. Upgrade anychip."
-        )
+    check_version(name, keys["format_version"], FORMAT_VERSION, BundleError)
     return keys
 
 

@@ -59,6 +59,10 @@ class Yuv:
         square = np.vstack([self.from_rgb(), (0, 0, 0, 1)])
         return np.ascontiguousarray(np.linalg.inv(square)[:3], np.float64)
 
+    def to_other(self, other: Yuv) -> NDArray[np.float64]:
+        """A 3x4 matrix that takes (Y, U, V, 1) to `other`'s Y, U and V."""
+        return np.asarray(other.from_rgb() @ np.vstack([self.to_rgb(), (0, 0, 0, 1)]))
+
     def samples(self, colour: Rgb) -> tuple[int, int, int]:
         """The Y, U and V that a picture stores for an RGB colour."""
         y, u, v = np.rint(self.from_rgb() @ (*colour, 1)).clip(0, 255).astype(int).tolist()

@@ -1,5 +1,6 @@
 """anychip.compile: from any model to a bundle for one backend."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from anychip._checks import brief, flag, known_keys
 from anychip._version import VERSION
 from anychip.building import Build, bundled
 from anychip.bundle import Bundle, is_bundle
-from anychip.errors import ArgumentError, FileError, ModelError
+from anychip.errors import ArgumentError, Error, FileError, ModelError
 from anychip.export_check import check_export
 from anychip.graph import MODEL_FILE, Graph
 from anychip.hal import Backend
@@ -63,14 +64,23 @@ def compile(
             source, recipe = bundle.source_graph(), recipe or bundle.recipe
             if bundle.manifest.options.keys() & _GRAPH_OPTIONS:  # They changed its signature.
                 source = _read_again(source)
-            options = {k: v for k, v in bundle.manifest.options.items() if k in known} | options
+            options = _inherited_options(bundle, compiler) | options
         else:
             source = _as_graph(model, example, recipe)
         build = Build.of(compiler, source, example, recipe, options, keep_source)
-        result = build.run_once() if use_cache else build.run()
+        result = build.run_cached() if use_cache else build.run()
     for note in result.notes:
         _log.warning("%s", note)
     return result
+
+
+def _inherited_options(bundle: Bundle, compiler: Backend) -> dict[str, Any]:
+    """Not one that has another default there, as `precision` has: it means something else."""
+    ours = theirs = compiler.compile_options
+    with contextlib.suppress(Error):  # Its backend may not be installed here.
+        theirs = find_backend(DeviceSpec(bundle.target.backend)).compile_options
+    alike = _GRAPH_OPTIONS | {key for key in ours if theirs.get(key) == ours[key]}
+    return {key: value for key, value in bundle.manifest.options.items() if key in alike}
 
 
 def _import(

@@ -10,6 +10,7 @@ from anychip.batch import Batch
 from anychip.colour import DEFAULT_YUV, pixel_format
 from anychip.encoded import Encoded, EncodedSource
 from anychip.errors import ArgumentError
+from anychip.frameworks import framework_of
 from anychip.hal import Backend, Capabilities, Pixels
 from anychip.image import Image
 from anychip.model import Model
@@ -58,14 +59,11 @@ class Device:
         """Wait for running calls, then free every image, batch and model. Twice does no harm."""
         self._runtime.close()
 
-    def decode(self, source: EncodedSource) -> Image:
+    def decode(self, source: EncodedSource | Encoded) -> Image:
         """A JPEG, PNG, WebP or BMP from a path, bytes or a binary file, upright by its EXIF tag."""
-        with self._runtime.lifetime:
-            return self._decode(Encoded.read(source))
-
-    def _decode(self, encoded: Encoded) -> Image:
         runtime = self._runtime
         with runtime.lifetime:
+            encoded = Encoded.read(source)
             surface = runtime.perform(
                 "decode",
                 lambda driver: driver.decode(encoded),
@@ -129,7 +127,7 @@ class Device:
             if "backend" in compile_arguments:
                 raise ArgumentError("load compiles for its own device. Leave `backend` out.")
             given = {name: value for name, value in compile_arguments.items() if value is not None}
-            if self.capabilities.torch_modules and export.is_torch_module(bundle):
+            if self.capabilities.torch_modules and framework_of(bundle) == "torch":
                 return Model(self._live(bundle, **given))
             ready = None if given else compiler.as_bundle(bundle)
             ready = ready or compiler.compile(bundle, backend=self.spec, **given)

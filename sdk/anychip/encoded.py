@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 from typing import BinaryIO, Literal, get_args
 
 import attrs
-from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import (
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    ImageFile,
+    JpegImagePlugin,
+    PngImagePlugin,
+    WebPImagePlugin,
+)
 
 from anychip import limits
 from anychip._files import Path, path_text, reading
 from anychip.errors import ArgumentError, FileError, ImageError
 from anychip.geometry import Size, checked_size
+from anychip.jpeg_header import JpegHeader
 from anychip.pixels import PILLOW_ERRORS
 
 Codec = Literal["jpeg", "png", "webp", "bmp"]
@@ -43,7 +53,6 @@ TURNS = {
     8: (True, False, True),
 }
 _SIGNATURE_BYTES = 12
-_ORIENTATION_TAG = 0x0112
 
 
 @attrs.frozen(eq=False)
@@ -61,9 +70,15 @@ class Encoded:
         """The size once upright."""
         return Size(*self.stored_size[::-1]) if self.orientation > 4 else self.stored_size
 
+    @functools.cached_property
+    def jpeg_header(self) -> JpegHeader:
+        return JpegHeader.read(self)
+
     @classmethod
-    def read(cls, source: EncodedSource) -> Encoded:
+    def read(cls, source: EncodedSource | Encoded) -> Encoded:
         """Read a path, bytes or a binary file. The content decides the codec, never the name."""
+        if isinstance(source, Encoded):
+            return source
         name, data = _content(source)
         codec = _codec(name, data)
         try:
@@ -149,7 +164,7 @@ def orientation_of(header: Image.Image) -> int:
         return 1
     try:
         # The base method, because PNG's decodes the whole picture to look for a late tag.
-        tag = Image.Image.getexif(header).get(_ORIENTATION_TAG)
+        tag = Image.Image.getexif(header).get(ExifTags.Base.Orientation)
     except PILLOW_ERRORS:
         return 1  # Viewers, too, show a picture whose EXIF data is damaged as it is stored.
     return int(tag) if tag is not None and tag in range(1, 9) else 1

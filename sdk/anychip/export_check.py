@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anychip.agreement import mostly_differ
+from anychip.agreement import float_range, mostly_differ
 from anychip.building import Build
 from anychip.errors import ModelError
 from anychip.export.result import Export
@@ -54,11 +54,7 @@ def _compare(
     if ours.shape != theirs.shape:
         problem = f"has shape {list(ours.shape)}, and not {list(theirs.shape)}"
     else:
-        allowed = (
-            tolerance * np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-3)
-            if theirs.dtype.kind == "f"
-            else 0
-        )
+        allowed = tolerance * float_range(theirs, least=1e-3)
         if np.allclose(ours, theirs, rtol=0, atol=allowed, equal_nan=True):
             return
         problem = f"is off by up to {np.abs(ours.astype(float) - theirs).max():.3g}"

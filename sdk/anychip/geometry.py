@@ -62,6 +62,10 @@ class Placement:
         return self.source != self.resized
 
     @classmethod
+    def unchanged(cls, size: Size) -> Placement:
+        return cls(size, size, size)
+
+    @classmethod
     def cropping(cls, source: Size, x: int, y: int, size: Size) -> Placement:
         check_inside("crop", source, x, y, size)
         return cls(source, source, size, -x, -y)

@@ -156,15 +156,16 @@ class Image:
 
     def __dlpack__(self, **protocol: Any) -> Any:
         """RGB, as `numpy()` has it. On a GPU that is the image's own memory: do not write to it."""
-        return self._tensor().__dlpack__(**protocol)
+        tensor = self._on_device()
+        return (self.numpy() if tensor is None else tensor).__dlpack__(**protocol)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._tensor().__dlpack_device__()
+        tensor = self._on_device()
+        return (np.empty(0) if tensor is None else tensor).__dlpack_device__()
 
-    def _tensor(self) -> Tensor:
+    def _on_device(self) -> Tensor | None:
         with self._runtime.lifetime:
-            tensor = self._runtime.driver.as_tensor(self._held.value)
-        return self.numpy() if tensor is None else tensor
+            return self._runtime.driver.as_tensor(self._held.value)
 
     def _surface_for(self, runtime: Runtime) -> Surface:
         """This picture as `runtime` can use it. From another device it comes by way of the host."""

@@ -1,20 +1,17 @@
 """A model's inputs as users keep them: image files, folders and NumPy files."""
 
 import os
-import zipfile
+import pathlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
+from anychip import array_files
+from anychip._folders import files_under
 from anychip.encoded import IMAGE_SUFFIXES
 from anychip.errors import Error, FileError
 from anychip.model import Model
 from anychip.outputs import Outputs
-
-_UNNAMED = "arr_0"  # as numpy.savez calls it
-_ARRAY_SUFFIXES = (".npy", ".npz")
 
 
 def expand(arguments: Sequence[str]) -> list[str]:
@@ -29,7 +26,7 @@ def expand(arguments: Sequence[str]) -> list[str]:
 
 
 def is_array_file(path: str) -> bool:
-    return path.lower().endswith(_ARRAY_SUFFIXES)
+    return path.lower().endswith(array_files.SUFFIXES)
 
 
 def run_files(
@@ -54,21 +51,10 @@ def run_files(
 
 
 def _under(folder: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise FileError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
-
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        seen.add(os.path.realpath(parent))  # A link may lead back up.
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if name[0] != "." and os.path.realpath(os.path.join(parent, name)) not in seen
-        ]
-        for name in sorted(files):
-            # macOS leaves a hidden ._photo.jpg beside each photo.
-            if name.lower().endswith((*IMAGE_SUFFIXES, *_ARRAY_SUFFIXES)) and name[0] != ".":
-                yield os.path.join(parent, name)
+    """A folder's own files come before its subfolders'."""
+    found = files_under(root := pathlib.Path(folder), {*IMAGE_SUFFIXES, *array_files.SUFFIXES})
+    for path in sorted(found, key=lambda path: path.parent):
+        yield os.path.join(folder, path.relative_to(root))
 
 
 def read(path: str, takes_images: bool) -> Any:
@@ -77,14 +63,8 @@ def read(path: str, takes_images: bool) -> Any:
         if not takes_images:
             raise FileError("The model has no recipe for images. Pass --preprocess FILE.")
         return path
-    try:
-        with open(path, "rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {_UNNAMED: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        cause = "it is no array of numbers" if "pickle" in str(error) else error
-        raise FileError(f"Cannot read {path}: {cause}. Save it with numpy.save.") from error
-    if arrays.keys() != {_UNNAMED}:
+    arrays = array_files.read_arrays(path, "Save it with numpy.save.")
+    if arrays.keys() != {array_files.UNNAMED}:
         return arrays
     (array,) = arrays.values()
     return array[0] if takes_images and array.ndim == 4 and len(array) == 1 else array

@@ -2,12 +2,14 @@
 
 import re
 import struct
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from anychip.encoded import Encoded
 from anychip.geometry import Size
+
+if TYPE_CHECKING:
+    from anychip.encoded import Encoded
 
 Coding = Literal["baseline", "progressive", "other"]  # "other" is arithmetic, extended or lossless
 Colours = Literal["gray", "ycbcr", "rgb", "cmyk"]
@@ -31,7 +33,7 @@ class JpegHeader:
     exif: bytes = attrs.field(repr=False)
 
     @classmethod
-    def read(cls, encoded: Encoded) -> "JpegHeader":
+    def read(cls, encoded: "Encoded") -> "JpegHeader":
         segments = _segments(encoded.data)
         kind = next((kind for kind in segments if kind in _FRAMES), None)
         if kind is None or _SCAN not in segments:

@@ -1,7 +1,6 @@
 """A file of inputs with their classes, in the form that a model takes."""
 
 import zipfile
-import zlib
 from contextlib import suppress
 from typing import Any
 
@@ -9,13 +8,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from anychip import limits
-from anychip._files import Path, path_text, reading
+from anychip import array_files
+from anychip._files import Path, path_text
 from anychip.errors import FileError, InputError
 from anychip.recipe import Preprocess
 from anychip.signature import TensorSpec
 
 _UNSW_FEATURES = 593
+_NAMES = ("inputs", "labels", "test")
+_HOW_TO_SAVE = "Save it with numpy.savez(path, inputs=..., labels=...)."
 
 
 @attrs.frozen(eq=False)
@@ -35,7 +36,7 @@ class Labelled:
         else:
             raise FileError(
                 f"{name} has neither `inputs` and `labels`, nor UNSW-NB15's `test` of 594 columns. "
-                "Save it with numpy.savez(path, inputs=..., labels=...)."
+                + _HOW_TO_SAVE
             )
         if not (inputs.ndim and labels.ndim and len(inputs) == len(labels) > 0):
             raise FileError(
@@ -60,20 +61,8 @@ def is_labelled(path: str) -> bool:
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    with reading(path, limits.ARRAY_BYTES) as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > limits.ARRAY_BYTES:
-                    raise ValueError(f"it unpacks to over {limits.ARRAY_BYTES:,} bytes")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as arrays:
-                wanted = [key for key in arrays if key.lower() in ("inputs", "labels", "test")]
-                return {key.lower(): np.asarray(arrays[key]) for key in wanted}
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise FileError(
-                f"Cannot read {path_text(path)} as an .npz file: {error}. "
-                "Save it with numpy.savez(path, inputs=..., labels=...)."
-            ) from error
+    arrays = array_files.read_arrays(path, _HOW_TO_SAVE, lambda name: name.lower() in _NAMES)
+    return {name.lower(): array for name, array in arrays.items()}
 
 
 def _unsw_inputs(bits: NDArray[Any], spec: TensorSpec) -> NDArray[np.int8]:
@@ -128,8 +117,9 @@ def as_classes(labels: NDArray[Any], name: str) -> NDArray[np.int64]:
 
 
 def classes_of(output: NDArray[Any]) -> NDArray[Any]:
-    """Each row's highest score, or its value if that is an integer, or the sign of one float."""
+    """Each row's highest score, or the class that it gives, or the sign of one float."""
     rows = output.reshape(len(output), -1)
-    if rows.dtype.kind in "iu":
+    # ONNX's ArgMax and TopK give int64. Several narrower integers are quantised scores.
+    if rows.dtype == np.int64 or (rows.dtype.kind in "iu" and rows.shape[1] == 1):
         return rows[:, 0]
     return rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0] > 0

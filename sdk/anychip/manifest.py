@@ -30,6 +30,10 @@ class Target:
     # No vendor's compiler made the artifact, so hardware must refuse it.
     simulated: bool = attrs.field(default=False, validator=instance_of(bool))
 
+    @property
+    def device_name(self) -> str:
+        return self.backend + "-sim" * self.simulated
+
     def __str__(self) -> str:
         name = ",".join([self.backend, *(f"{key}={value}" for key, value in self.options.items())])
         return f"{name} (simulated)" if self.simulated else name

@@ -13,9 +13,8 @@ from anychip._files import Path, path_text, reading
 from anychip.errors import ModelError
 from anychip.external_data import inline_external_data
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
-from anychip.signature import Signature, TensorSpec
+from anychip.signature import BATCH, Signature, TensorSpec
 
-_BATCH = "batch"
 _PROTOBUF_BYTES = 2 * limits.GIB
 _INLINE_WEIGHT_BYTES = _PROTOBUF_BYTES - 256 * limits.MIB
 
@@ -59,16 +58,16 @@ def _with_one_batch_name(signature: Signature, data: bytes) -> Signature:
     del model.graph.value_info[:]
     for value in model.graph.input:
         if value.name == signature.inputs[0].name:
-            value.type.tensor_type.shape.dim[0].dim_param = _BATCH
+            value.type.tensor_type.shape.dim[0].dim_param = BATCH
     for value in model.graph.output:
         value.type.tensor_type.ClearField("shape")
     try:
         outputs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return signature
-    if any([d.dim_param for d in o.type.tensor_type.shape.dim[:1]] != [_BATCH] for o in outputs):
+    if any([d.dim_param for d in o.type.tensor_type.shape.dim[:1]] != [BATCH] for o in outputs):
         return signature
-    first, *rest = (attrs.evolve(s, shape=(_BATCH, *(s.shape or ())[1:])) for s in specs)
+    first, *rest = (attrs.evolve(s, shape=(BATCH, *(s.shape or ())[1:])) for s in specs)
     return Signature((first,), tuple(rest))
 
 

@@ -4,11 +4,11 @@ import itertools
 import os
 import pathlib
 import zipfile
-import zlib
 from collections.abc import Iterable
 
 from anychip import limits
 from anychip._files import Path, path_text, reading
+from anychip._stored import DAMAGE, unzipping
 from anychip.bundle import MANIFEST_FILE
 from anychip.errors import FileError
 
@@ -34,11 +34,14 @@ def read_package(path: Path) -> dict[str, bytes]:
             paths = list(itertools.islice(found, limits.BUNDLE_ENTRIES + 1))
             _check_size(name, [each.stat().st_size for each in paths])
             return {each.relative_to(name).as_posix(): each.read_bytes() for each in paths}
-        with reading(path, limits.PACKAGE_BYTES) as file, zipfile.ZipFile(file) as archive:
+        with (
+            reading(path, limits.PACKAGE_BYTES) as file,
+            unzipping(file, limits.PACKAGE_BYTES) as archive,
+        ):
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
             _check_size(name, [entry.file_size for entry in entries])
             return {entry.filename.replace("\\", "/"): archive.read(entry) for entry in entries}
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise FileError(f"Cannot read {name}: {error}. Copy it again.") from error
 
 

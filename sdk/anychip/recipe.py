@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 import attrs
 import numpy as np
 
-from anychip._checks import brief, choice, flag, integer, known_keys
+from anychip._checks import brief, checked_field, choice, flag, integer, known_keys
 from anychip._files import Path
 from anychip.colour import Rgb, fill_colour
 from anychip.errors import RecipeError
@@ -77,13 +77,6 @@ def _one_of(options: Any) -> Callable[[str, Any], str]:
     return convert
 
 
-def _key(convert: Callable[[str, Any], Any], default: Any = attrs.NOTHING) -> Any:
-    def named(value: Any, field: attrs.Attribute[Any]) -> Any:
-        return convert(field.name, value)
-
-    return attrs.field(default=default, converter=attrs.Converter(named, takes_field=True))
-
-
 def _default_scale(recipe: Preprocess) -> float:
     return 1.0 if recipe.dtype == "uint8" else 1 / 255
 
@@ -96,21 +89,21 @@ class Preprocess:
     `mean`, divide by `std`. `fill` is RGB; `mean` and `std` are in the order of `channels`.
     """
 
-    width: int = _key(_side)
-    height: int = _key(_side)
-    fit: Fit = _key(_one_of(Fit), "stretch")
-    crop_fraction: float = _key(_number, 1.0)
-    crop_rounding: CropRounding = _key(_one_of(CropRounding), "even")
-    fill: int | Rgb = _key(_fill, 114)
-    filter: Filter = _key(_one_of(Filter), "bilinear")
-    antialias: bool = _key(_flag, False)
-    channels: Channels = _key(_one_of(Channels), "rgb")
-    layout: Layout = _key(_one_of(Layout), "nchw")
-    dtype: Dtype = _key(_one_of(Dtype), "float32")
-    scale: float = _key(_number, attrs.Factory(_default_scale, takes_self=True))
-    mean: float | tuple[float, ...] = _key(_numbers, 0.0)
-    std: float | tuple[float, ...] = _key(_numbers, 1.0)
-    decode: Decode = _key(_one_of(Decode), "exact")
+    width: int = checked_field(_side)
+    height: int = checked_field(_side)
+    fit: Fit = checked_field(_one_of(Fit), "stretch")
+    crop_fraction: float = checked_field(_number, 1.0)
+    crop_rounding: CropRounding = checked_field(_one_of(CropRounding), "even")
+    fill: int | Rgb = checked_field(_fill, 114)
+    filter: Filter = checked_field(_one_of(Filter), "bilinear")
+    antialias: bool = checked_field(_flag, False)
+    channels: Channels = checked_field(_one_of(Channels), "rgb")
+    layout: Layout = checked_field(_one_of(Layout), "nchw")
+    dtype: Dtype = checked_field(_one_of(Dtype), "float32")
+    scale: float = checked_field(_number, attrs.Factory(_default_scale, takes_self=True))
+    mean: float | tuple[float, ...] = checked_field(_numbers, 0.0)
+    std: float | tuple[float, ...] = checked_field(_numbers, 1.0)
+    decode: Decode = checked_field(_one_of(Decode), "exact")
 
     def __new__(cls, *values: Any, **keys: Any) -> Preprocess:
         # Python's own TypeError would neither be an anychip.Error nor suggest the right key.

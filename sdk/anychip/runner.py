@@ -1,6 +1,6 @@
 """The steps of running a model, which a plain call and `model.map` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,22 +10,17 @@ from numpy.typing import NDArray
 from anychip import sources
 from anychip._checks import known_keys
 from anychip.batch import Batch
+from anychip.bundle import Bundle
 from anychip.errors import BundleError, InputError, ModelError
-from anychip.hal import (
-    Bundle,
-    Executable,
-    Job,
-    Pixels,
-    Placement,
-    Preprocess,
-    Signature,
-    Tensor,
-    TensorSpec,
-    span,
-)
+from anychip.geometry import Placement
+from anychip.hal import Executable, Job, Tensor
 from anychip.outputs import Outputs
+from anychip.pixels import Pixels
+from anychip.recipe import Preprocess
 from anychip.runtime import Runtime
+from anychip.signature import Signature, TensorSpec
 from anychip.sources import Picture
+from anychip.trace import span
 
 
 @attrs.frozen
@@ -41,6 +36,7 @@ class Runner:
     ) -> None:
         self.runtime, self.signature, self.recipe = runtime, signature, recipe
         self._held = runtime.lifetime.hold(model)
+        self.adapted_recipe = recipe and model.adapt(recipe)
         self.image = signature.image_input(self.recipe) if self.recipe else None
         in_call_order = sorted(signature.inputs, key=lambda spec: spec is not self.image)
         self.inputs = {spec.name: spec for spec in in_call_order}
@@ -57,7 +53,7 @@ class Runner:
                 f"{bundle.name} was compiled for {bundle.target}, and this device is {target}. "
                 f"Compile it for this one: anychip compile MODEL --backend {runtime.spec} -o BUNDLE"
                 + (" (MODEL can be this bundle)." if bundle.manifest.source else ".")
-                + f" Or open {bundle.target.backend}{'-sim' * bundle.target.simulated}."
+                + f" Or open {bundle.target.device_name}."
                 * (bundle.target.backend != target.backend)
             )
         with span("operation", "load"):
@@ -110,18 +106,14 @@ class Runner:
             if padding:
                 size = self.recipe.size
                 blank = Pixels.of(np.zeros((size.height, size.width, 3), np.uint8), "rgb")
-                jobs += [Job(blank, Placement(size, size, size), padding=True)] * padding
+                jobs += [Job(blank, Placement.unchanged(size), padding=True)] * padding
             inputs[self.image.name] = self.preprocess(jobs)
         return Prepared(inputs, pictures, count + padding)
 
-    def adapted_recipe(self) -> Preprocess:
-        assert self.recipe
-        with self.runtime.lifetime:
-            return self._held.value.adapt(self.recipe)
-
     def preprocess(self, jobs: Sequence[Job[Any]]) -> Tensor:
+        assert self.adapted_recipe
         with self.runtime.lifetime:
-            return self.runtime.preprocess(jobs, self.adapted_recipe(), self._held.value)
+            return self.runtime.preprocess(jobs, self.adapted_recipe, self._held.value)
 
     def call(self, values: Mapping[str, Any], on_device: bool = False) -> Outputs:
         """Run on bound inputs that are ready: arrays, and batches that a device has made."""
@@ -148,6 +140,24 @@ class Runner:
             return Outputs(self.names, self.run(inputs, on_device), batch.geometry, batch.source)
         return Outputs(self.names, self.run(inputs, on_device))
 
+    def call_in_parts(self, arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        """As `call`, on any number of rows, whatever the model's own batch size."""
+        if not (self.batched and self.fixed_batch):
+            return list(self.call(arrays))
+        parts = map(self.call, self.parts(arrays, self.fixed_batch))
+        return [np.concatenate(output)[: _rows(arrays)] for output in zip(*parts, strict=True)]
+
+    def parts(
+        self, arrays: Mapping[str, NDArray[Any]], step: int
+    ) -> Iterator[dict[str, NDArray[Any]]]:
+        """Batches of `step` rows. The last row is repeated to fill the last of them."""
+        if not self.batched:
+            yield dict(arrays)
+            return
+        for start in range(0, _rows(arrays), step):
+            rows = range(start, start + step)
+            yield {name: array.take(rows, 0, mode="clip") for name, array in arrays.items()}
+
     def run(self, inputs: Mapping[str, Tensor], on_device: bool = False) -> Sequence[Any]:
         with self.runtime.lifetime, span("operation", "run"):
             self.runtime.count("run")
@@ -165,3 +175,10 @@ class Runner:
                     f"Call the model with exactly {prepared.rows} at a time."
                 )
         return results
+
+
+def _rows(arrays: Mapping[str, NDArray[Any]]) -> int:
+    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+    if len(counts) != 1 or not min(counts):
+        raise InputError(f"The inputs have {sorted(counts)} rows. Give each the same, from 1.")
+    return counts.pop()

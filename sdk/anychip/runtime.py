@@ -5,8 +5,8 @@ import os
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import attrs
@@ -22,11 +22,11 @@ from anychip.hal import (
     Executable,
     Job,
     Operation,
+    Refused,
     Resampling,
     Surface,
     Tensor,
     Unsupported,
-    span,
 )
 from anychip.lifetime import Lifetime
 from anychip.pixels import Pixels
@@ -34,12 +34,13 @@ from anychip.recipe import Channels, Preprocess
 from anychip.registry import find_backend
 from anychip.spec import DeviceSpec
 from anychip.stats import Stats
+from anychip.trace import span
 
 T = TypeVar("T")
 
 
 class Runtime:
-    """What a device and all that it made share. Call its methods inside `with lifetime`."""
+    """What a device and all that it made share. Do its steps inside `with lifetime`."""
 
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec
@@ -91,8 +92,8 @@ class Runtime:
                 self.driver.capabilities.require(operation, **needs)
                 return step(self.driver, *map(self._on_chip, surfaces))
             except Unsupported as limit:
-                reason = self._fall_back(operation, limit)
-            with span("fallback", reason):
+                fallback = self._falling_back(operation, limit)
+            with fallback:
                 return step(self.host(), *map(self.on_host, surfaces))
 
     def preprocess(
@@ -107,8 +108,8 @@ class Runtime:
                     return self.driver.preprocess(jobs, recipe)
                 return self.driver.prepare(jobs, recipe, model)
             except Unsupported as limit:
-                reason = self._fall_back("preprocess", limit, len(jobs))
-            with span("fallback", reason, pictures=len(jobs)):
+                fallback = self._falling_back("preprocess", limit, pictures=len(jobs))
+            with fallback:
                 return self.host().preprocess([self._job_on_host(job) for job in jobs], recipe)
 
     def settle(self, surface: Surface, share: bool = True) -> Surface:
@@ -156,7 +157,7 @@ class Runtime:
 
     def _within_limits(self, jobs: Sequence[Job[Any]], recipe: Preprocess) -> Sequence[Job[Any]]:
         """The host decodes and places each picture that the chip cannot. The rest is the chip's."""
-        awkward, resampling = {}, Resampling(recipe.filter, recipe.antialias)
+        awkward, resampling = {}, Resampling.of(recipe)
         allowed = None  # A camera's frames share one placement, which is then checked once.
         for index, job in enumerate(jobs):
             picture, placement = job.picture, job.placement
@@ -180,7 +181,7 @@ class Runtime:
         )
         with span("fallback", "; ".join(sorted({*awkward.values()})), pictures=len(awkward)):
             placed = self.host().preprocess([self._job_on_host(jobs[i]) for i in awkward], plain)
-        jobs, as_it_is = list(jobs), Placement(recipe.size, recipe.size, recipe.size)
+        jobs, as_it_is = list(jobs), Placement.unchanged(recipe.size)
         for index, array in zip(awkward, placed.__array__(), strict=True):
             jobs[index] = Job(Pixels.from_array(array), as_it_is)
         return jobs
@@ -189,6 +190,17 @@ class Runtime:
         if isinstance(job.picture, Encoded):
             return job
         return Job(self.on_host(job.picture), job.placement)
+
+    @contextmanager
+    def _falling_back(self, operation: str, limit: Unsupported, **details: int) -> Iterator[None]:
+        """Around the host's step. Damage is a file's fault, and no limit of the chip's."""
+        times = details.get("pictures", 1)
+        if not isinstance(limit, Refused):
+            self._fall_back(operation, limit, times)
+        with span("fallback", f"{operation}: {limit}", **details):
+            yield
+        if isinstance(limit, Refused):
+            self._fall_back(operation, limit, times)
 
     def _fall_back(self, operation: str, limit: Unsupported, times: int = 1) -> str:
         """Counts it, and gives the reason."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Dim = int | str | None  # fixed; open with a name; open
 
+BATCH = "batch"  # the name that an open batch axis is given
+
 
 @attrs.frozen
 class TensorSpec:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from anychip._checks import brief
 from anychip.errors import ArgumentError
 
 _HEAD = re.compile(r"([a-z][\w-]*)\s*(?::\s*(\d{1,6}))?", re.ASCII)
+_LONGEST_WAIT = 2_000_000  # seconds, whose milliseconds still fit an int32
 
 
 @attrs.frozen
@@ -23,6 +25,23 @@ class DeviceSpec:
     def __str__(self) -> str:
         head = f"{self.name}:{self.index}" if self.index else self.name
         return ",".join([head, *(f"{key}={value}" for key, value in self.options.items())])
+
+    def count(self, option: str, most: int) -> int | None:
+        """An option that is a whole number from 1, if it is given."""
+        if (text := self.options.get(option)) is None:
+            return None
+        if not (re.fullmatch(r"\d{1,12}", text, re.ASCII) and 1 <= int(text) <= most):
+            raise ArgumentError(f"{option} must be from 1 to {most}, not {brief(text)}.")
+        return int(text)
+
+    def seconds(self, option: str, default: float) -> float:
+        text = self.options.get(option, default)
+        with contextlib.suppress(ValueError):
+            if 0.001 <= float(text) <= _LONGEST_WAIT:
+                return float(text)
+        raise ArgumentError(
+            f"{option} must be a number of seconds up to {_LONGEST_WAIT:,}, not {brief(text)}."
+        )
 
     @classmethod
     def parse(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from anychip import compiler
 from anychip._checks import integer
 from anychip._files import Path
+from anychip.agreement import float_range
 from anychip.bundle import Bundle
 from anychip.device import Device
 from anychip.errors import ModelError
@@ -68,8 +69,9 @@ def validate(
         raise ModelError(f"{bundle.name} has several inputs, and validate gives it one.")
     rows = Labelled.load(data, spec, bundle.recipe)
     starts = range(0, len(rows.labels), step)[:most]
+    own = DeviceSpec(bundle.target.device_name, options=bundle.target.options)
     with ExitStack() as stack:
-        device = stack.enter_context(Device(DeviceSpec.parse(backend, _own_device(bundle))))
+        device = stack.enter_context(Device(DeviceSpec.parse(backend, own)))
         run, reference = _runner(device, _for_device(bundle, device), rows), None
         if bundle.manifest.source:
             cpu = stack.enter_context(Device(DeviceSpec("cpu")))
@@ -106,11 +108,6 @@ def validate(
     return result
 
 
-def _own_device(bundle: Bundle) -> DeviceSpec:
-    target = bundle.target
-    return DeviceSpec(target.backend + "-sim" * target.simulated, options=target.options)
-
-
 def _for_device(bundle: Bundle, device: Device) -> Bundle:
     """A simulator may stand in for the chip that ships. Hardware must get the very bundle."""
     target = device.backend.target()
@@ -125,24 +122,16 @@ def _for_device(bundle: Bundle, device: Device) -> Bundle:
 def _runner(
     device: Device, bundle: Bundle, rows: Labelled
 ) -> Callable[[NDArray[Any]], list[NDArray[Any]]]:
+    model, (spec,) = device.load(bundle), bundle.signature.inputs
     if rows.are_images:
-        with_recipe = device.load(bundle)
-        return lambda images: list(with_recipe(list(images)))
-    model = device.load(attrs.evolve(bundle, manifest=attrs.evolve(bundle.manifest, recipe=None)))
-    dtype = bundle.signature.inputs[0].dtype
-
-    def run(inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        batch = inputs.astype(dtype, copy=False)
-        if isinstance(bundle.signature.batch, int):
-            return [np.concatenate(parts) for parts in zip(*model.map(batch), strict=True)]
-        return list(model(batch))
-
-    return run
+        return lambda images: list(model(list(images)))
+    run = model._runner.call_in_parts
+    return lambda inputs: run({spec.name: inputs.astype(spec.dtype, copy=False)})
 
 
 def _rows_off(pairs: list[tuple[NDArray[Any], NDArray[Any]]], tolerance: float) -> int:
     def off(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
-        slack = tolerance * np.abs(theirs).max() * (theirs.dtype.kind == "f")
+        slack = tolerance * float_range(theirs)
         close = np.isclose(ours, theirs, rtol=0, atol=slack, equal_nan=True)
         return np.asarray(~close.reshape(len(ours), -1).all(1))
 

@@ -14,7 +14,7 @@ import pytest
 
 from anychip_pytest.verdicts import watching
 from anychip_sim.findings import summary
-from anychip_sim.launch import StandIns
+from anychip_sim.launch import StandIns, marked
 
 _FAMILIES = {"acl": "ascend", "pynq": "xilinx"}
 
@@ -30,8 +30,8 @@ class StandIn:
         with pytest.MonkeyPatch.context() as patch, StandIns({}, self._simulator.tools) as folder:
             for name, module in self._simulator.modules.items():
                 patch.setitem(sys.modules, name, module)
-            patch.setenv("PATH", folder.environment["PATH"])
-            patch.setenv("ANYCHIP_STAND_IN", self._family)  # so that bundles are marked
+            for name, value in {"PATH": folder.environment["PATH"], **marked(self._family)}.items():
+                patch.setenv(name, value)
             yield
 
     def fresh(self, node: Any) -> Iterator[Any]:

@@ -1,7 +1,8 @@
 """Broken rules, and the lines of a program that broke them."""
 
+import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -52,20 +53,24 @@ class Findings:
     """One entry for each rule and line, so that a loop adds only to a count."""
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
-        self._lock = threading.RLock()
-        self._by_place: dict[tuple[str, str, str, int], Finding] = {}
+        self.on_new: Callable[[], None] = lambda: None
+        self.clear()
         for finding in findings:
             self.add(finding)
 
-    def add(self, finding: Finding) -> bool:
-        """Whether it is the first of its kind."""
+    def clear(self) -> None:
+        self._lock = threading.RLock()  # After a fork, the old one's holder may be absent.
+        self._by_place: dict[tuple[str, str, str, int], Finding] = {}
+
+    def add(self, finding: Finding) -> None:
         place = (finding.rule, finding.call, finding.file, finding.line)
         with self._lock:
             first = self._by_place.get(place)
             self._by_place[place] = (
                 attrs.evolve(first, count=first.count + finding.count) if first else finding
             )
-        return first is None
+        if first is None:
+            self.on_new()
 
     def listed(self) -> list[Finding]:
         with self._lock:
@@ -75,3 +80,11 @@ class Findings:
 def summary(simulator: str, findings: Sequence[Finding]) -> str:
     count = f"{len(findings) or 'no'} finding{'s' * (len(findings) != 1)}"
     return "\n".join([*map(str, findings), f"{simulator}: {count}"])
+
+
+def report(simulator: str, findings: Sequence[Finding], error: type[Exception] | None) -> None:
+    """Print them if there are any or, given an `error`, raise that."""
+    if findings and error:
+        raise error(summary(simulator, findings))
+    if findings:
+        print(summary(simulator, findings), file=sys.stderr)

@@ -14,8 +14,7 @@ from typing import Self
 import attrs
 
 from anychip_sim.findings import Finding, Findings
-
-_REPORTS = "ANYCHIP_SIM_REPORTS"
+from anychip_sim.reporter import REPORTS
 
 
 @attrs.frozen
@@ -43,7 +42,7 @@ class StandIns:
             # `python` must be one that has the simulator installed.
             "PATH": [root / "bin", os.path.dirname(sys.executable), os.environ.get("PATH")],
             "PYTHONPATH": [root / "modules", os.environ.get("PYTHONPATH")],
-            _REPORTS: [root / "reports"],
+            REPORTS: [root / "reports"],
         }
         self.environment = {
             key: os.pathsep.join(map(str, filter(None, value))) for key, value in paths.items()
@@ -60,6 +59,12 @@ class StandIns:
         return Findings(Finding(**keys) for report in reports for keys in report).listed()
 
 
+def marked(family: str) -> dict[str, str]:
+    """The variable by which a backend marks its bundles as simulated. Simulators may nest."""
+    others = filter(None, os.environ.get("ANYCHIP_STAND_IN", "").split(","))
+    return {"ANYCHIP_STAND_IN": ",".join(sorted({family, *others}))}
+
+
 def launch(
     command: Sequence[str],
     modules: Mapping[str, str],
@@ -69,22 +74,6 @@ def launch(
     with StandIns(modules, tools) as stand_ins:
         status = _wait(command, {**os.environ, **environment, **stand_ins.environment})
         return Outcome(status if status >= 0 else 128 - status, stand_ins.findings())
-
-
-class Report:
-    """One process's findings, where `launch` will look for them."""
-
-    def __init__(self) -> None:
-        self._path = os.path.join(os.environ[_REPORTS], os.urandom(8).hex())
-
-    def write(self, findings: Sequence[Finding]) -> None:
-        text = json.dumps([attrs.asdict(finding) for finding in findings])
-        try:
-            # A destructor may bring this about so late that the built-in `open` is gone.
-            pathlib.Path(self._path).write_bytes(text.encode())
-            os.replace(self._path, f"{self._path}.json")
-        except FileNotFoundError:  # This process has outlived the command.
-            pass
 
 
 def _wait(command: Sequence[str], environment: Mapping[str, str]) -> int:

@@ -10,6 +10,7 @@ import anychip
 from anychip import cache, limits, onnx_import
 from anychip.hal import Artifact
 from anychip.testing import networks
+from anychip_ascend import AscendBackend
 from anychip_cpu import CpuBackend
 
 RECIPE = anychip.Preprocess(64, 64)
@@ -215,3 +216,19 @@ def test_a_bundle_too_large_to_cache_evicts_nothing_else(mocker):
     mocker.patch.object(limits, "CACHE_BYTES", entry.stat().st_size)
     anychip.compile(networks.classifier())
     assert list(cache.cache_folder().glob("*.anychip")) == [entry]
+
+
+def test_a_chip_familys_own_options_stay_behind():
+    for_ascend = anychip.compile(networks.classifier(), backend="ascend-sim", precision="mixed")
+    assert anychip.compile(for_ascend, backend="cuda").manifest.options["precision"] == "fp32"
+    other_chip = anychip.compile(for_ascend, backend="ascend-sim,soc=Ascend310")
+    assert other_chip.manifest.options["precision"] == "mixed"
+
+
+def test_another_spelling_of_an_option_is_the_same_build(mocker):
+    build = mocker.spy(AscendBackend, "compile")
+    for precision, sizes in (("fp16", [1, 2]), ("Float16", "2,1")):
+        anychip.compile(
+            networks.classifier(), backend="ascend-sim", precision=precision, batch_sizes=sizes
+        )
+    assert build.call_count == 1

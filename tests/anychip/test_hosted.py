@@ -17,7 +17,9 @@ from tests.anychip_xilinx.helpers import served
 
 RECIPE = anychip.Preprocess(64, 64, "letterbox")
 JPEG, PNG = (encode(photo(200, 150), codec) for codec in ("jpeg", "png"))
-ANYCHIP = f"{shlex.quote(sys.executable)} -m anychip"
+ANYCHIP = (
+    f"{shlex.quote(sys.executable)} -P -m anychip"  # -P, as the home has a folder of that name
+)
 
 
 @pytest.fixture(scope="module")

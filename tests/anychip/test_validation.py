@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import anychip
 from anychip.cli import main
+from anychip.runner import Runner
 from anychip.testing import networks
 from anychip.testing.pictures import photo
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu, sample_rows
@@ -133,9 +134,32 @@ def test_a_recipe_takes_pixels_or_ready_tensors(device, data, form, batch):
         ),
         ({"inputs": ROWS, "labels": np.full(25, 0.5)}, "are not classes"),
         ({"inputs": ROWS, "labels": ["cat"] * 25}, "are not classes"),
-        ({"inputs": ROWS.astype(object), "labels": np.zeros(25)}, "Cannot read .* as an .npz"),
+        (
+            {"inputs": ROWS.astype(object), "labels": np.zeros(25)},
+            "no array of numbers. Save it with numpy.savez",
+        ),
     ],
 )
 def test_a_wrong_file_is_explained(data, arrays, message):
     with pytest.raises(anychip.Error, match=message):
         anychip.validate(SAMPLE, data(**arrays))
+
+
+def test_quantised_scores_are_scores_and_an_infinity_excuses_nothing(data, mocker):
+    graph = "(float[N, 3] x) => (int8[N, 3] y, float[N, 3] z) { y = Cast <to = 3> (x) z = Exp(x) }"
+    bundle = anychip.compile(networks.parse(graph))
+    file = data(inputs=np.array([[0, 1, 100], [5, 2, 0]], "f4"), labels=[2, 0])
+    assert anychip.validate(bundle, file).accuracy == 1
+    right = [np.array([[np.inf, 1], [1, 1]], "f4")]
+    mocker.patch.object(Runner, "call_in_parts", side_effect=[[right[0] * 2], right])
+    assert anychip.validate(bundle, file).different == 2
+
+
+def test_prepared_tensors_reach_aipp_only_if_a_picture_could_give_them(device, data):
+    recipe = anychip.Preprocess(networks.SIDE, networks.SIDE, mean=0.5, std=0.25)
+    bundle = anychip.compile(networks.classifier(), backend="ascend-sim", preprocess=recipe)
+    tensors = device.preprocess([photo(90, 70)], recipe).numpy()
+    labels = networks.classify(tensors).argmax(1)
+    assert anychip.validate(bundle, data(inputs=tensors, labels=labels)).accuracy == 1
+    with pytest.raises(anychip.InputError, match="aipp=false"):
+        anychip.validate(bundle, data(inputs=tensors * 9, labels=labels))

@@ -182,7 +182,7 @@ def test_a_wrong_option_is_named(options, message):
 def test_options_of_any_spelling_can_be_saved(quick_atc, tmp_path):
     options = {"batch_sizes": np.array([2, 1]), "input_shapes": {"x": (np.int64(-1), 4)}}
     anychip.compile(networks.parse(RELU), backend="ascend-sim", **options).save(tmp_path / "b")
-    assert anychip.Bundle.load(tmp_path / "b").manifest.options["batch_sizes"] == [2, 1]
+    assert anychip.Bundle.load(tmp_path / "b").manifest.options["batch_sizes"] == [1, 2]
 
 
 @pytest.mark.parametrize(

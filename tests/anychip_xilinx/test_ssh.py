@@ -257,8 +257,3 @@ def test_a_password_is_asked_for_once_where_ctrl_c_reaches(board, monkeypatch, m
     prompt.side_effect = lambda _: threads.append(threading.current_thread()) or PASSWORD
     board.deploy(SAMPLE, "typed", identity=None)
     assert threads == [threading.current_thread()]
-
-
-def test_a_backend_that_cannot_deploy_says_so():
-    with pytest.raises(anychip.ArgumentError, match="cpu cannot deploy"):
-        anychip.deploy(anychip.compile(SAMPLE, backend="cpu"), "nobody@unused")

@@ -80,8 +80,7 @@ class Model:
         for stage in self._before:
             arrays = stage(arrays)
         with self._turns:
-            if self._closed:
-                raise BoardError("The model is closed. Make another.")
+            self._check_open()
             arrays = self._accelerator.run(arrays)
         for stage in self._after:
             arrays = stage(arrays)
@@ -93,12 +92,17 @@ class Model:
     def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
         """Replace a layer's runtime weights with 32-bit words, as FINN's .dat files list them."""
         with self._turns:
+            self._check_open()
             self._accelerator.write_weights(layer, words)
 
     def close(self) -> None:
         with self._turns:
             self._closed = True
             self._accelerator.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise BoardError("The model is closed. Make another.")
 
 
 def _checked(array: NDArray[Any], spec: Mapping[str, Any]) -> NDArray[Any]:

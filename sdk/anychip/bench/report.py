@@ -8,6 +8,7 @@ from typing import Any
 from anychip import input_files
 from anychip._child import call_apart
 from anychip._documents import read_document
+from anychip._stored import DAMAGE, check_version
 from anychip._version import VERSION
 from anychip.bench.inputs import made_up_photo
 from anychip.errors import ArgumentError, FileError
@@ -52,10 +53,9 @@ def read_baseline(path: str, specs: Sequence[DeviceSpec]) -> Figures:
     try:
         if report["format"] != FORMAT:
             raise ValueError
-        if report["format_version"] > FORMAT_VERSION:
-            raise FileError(f"{path} comes from a newer release. Upgrade anychip.")
+        check_version(path, report["format_version"], FORMAT_VERSION)
         figures = _figures(report)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise FileError(f"{path} is no baseline. Make one with `anychip bench --json`.") from error
     if absent := {*map(short_name, specs)} - (present := {backend for backend, _ in figures}):
         raise ArgumentError(f"{path} has no {min(absent)}, only {' and '.join(sorted(present))}.")

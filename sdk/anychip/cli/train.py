@@ -88,7 +88,7 @@ def command(
 
 def _ship(run: "Run", project: "Project", backend: str | None) -> None:
     from anychip.training import DetectionData, score_detector
-    from anychip.training.callbacks.records import BUNDLE
+    from anychip.training.folder import BUNDLE
 
     with showing_steps():
         bundle = run.compile(**project.compile_options)
@@ -97,7 +97,7 @@ def _ship(run: "Run", project: "Project", backend: str | None) -> None:
     if not (project.detect and isinstance(test := project.splits.test, DetectionData)):
         return
     try:
-        with anychip.open(backend) as device:
+        with anychip.open(project.compile_options.get("backend", backend)) as device:
             scores = score_detector(device.load(bundle), test, project.detect, run.postprocess)
     except anychip.UnavailableError as error:
         _log.warning("The bundle is not tested. %s", error)

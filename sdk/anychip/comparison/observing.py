@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from anychip.comparison.examples import Example
 from anychip.comparison.results import Side
 from anychip.device import Device
 from anychip.encoded import Encoded
-from anychip.errors import DeviceError, Error, InputError, ModelError, UnavailableError
+from anychip.errors import DeviceError, Error, ModelError, UnavailableError
 from anychip.model import Model
 from anychip.recipe import Preprocess
 from anychip.retargeting import short_name
@@ -31,19 +31,27 @@ class Observer:
     """`cpu` prepares a tensor that is the same on every machine, to try the model by itself."""
 
     def __init__(
-        self, device: Device, cpu: Device, bundle: Bundle, like: Preprocess | None, by_layer: bool
+        self,
+        device: Device,
+        cpu: Device,
+        bundle: Bundle,
+        like: Preprocess | None,
+        by_layer: bool,
+        cache: bool,
     ) -> None:
         self._device, self._cpu, self._bundle = device, cpu, bundle
         self._model = device.load(bundle)
         self._runner, own = self._model._runner, bundle.recipe
         self._fed = like if like and own and _normalising(like) == _normalising(own) else own
-        self._mirror = self._loaded_mirror() if own and device.capabilities.float_models else None
+        self._mirror = (
+            self._loaded_mirror(cache) if own and device.capabilities.float_models else None
+        )
         self._probe: Model | None = None
         self._layers: Sequence[Sequence[str]] = ()
         if by_layer and not device.capabilities.float_models:
             _log.warning("%s runs only whole networks, so it has no layers.", device.spec.name)
         elif by_layer:
-            exposed, self._layers = probes.exposed(bundle, device.spec)
+            exposed, self._layers = probes.exposed(bundle, device.spec, cache)
             self._probe = device.load(exposed)
 
     def side(self, inputs: int) -> Side:
@@ -87,15 +95,15 @@ class Observer:
             found["tensor"] = self._tensor(name, image, arrays)
             found |= _numbered("output", list(self._model({name: [image], **arrays})))
             arrays[name] = self._cpu.preprocess([image], self._fed).numpy()
-        found |= _numbered("alone" if images else "output", self._run(arrays))
+        found |= _numbered("alone" if images else "output", runner.call_in_parts(arrays))
         if probe := self._probe:
-            parts = list(self._parts(arrays, runner.fixed_batch or 1))
+            parts = list(runner.parts(arrays, runner.fixed_batch or 1))
             found |= layers.summary((list(probe(part)) for part in parts), len(parts))
         return found | {"digest": np.array(digest.hexdigest())}
 
-    def _loaded_mirror(self) -> Model | None:
+    def _loaded_mirror(self, cache: bool) -> Model | None:
         try:
-            return self._device.load(probes.mirror(self._bundle, self._device.spec))
+            return self._device.load(probes.mirror(self._bundle, self._device.spec, cache))
         except (ModelError, UnavailableError) as error:  # A bundle may be where no compiler is.
             _log.warning(
                 "The prepared tensor of %s will not show what is compiled into the model. %s",
@@ -108,29 +116,6 @@ class Observer:
             return self._mirror({name: [image], **others})[probes.SEEN + name]
         assert self._runner.recipe
         return self._device.preprocess([image], self._runner.recipe).numpy()
-
-    def _run(self, arrays: Mapping[str, Array]) -> list[Array]:
-        runner = self._runner
-        if not (runner.batched and runner.fixed_batch):
-            return list(runner.call(arrays))
-        parts = map(runner.call, self._parts(arrays, runner.fixed_batch))
-        return [np.concatenate(output)[: _rows(arrays)] for output in zip(*parts, strict=True)]
-
-    def _parts(self, arrays: Mapping[str, Array], step: int) -> Iterator[dict[str, Array]]:
-        """Batches of `step` rows. The last row is repeated to fill the last of them."""
-        if not self._runner.batched:
-            yield dict(arrays)
-            return
-        for start in range(0, _rows(arrays), step):
-            rows = range(start, start + step)
-            yield {name: array.take(rows, 0, mode="clip") for name, array in arrays.items()}
-
-
-def _rows(arrays: Mapping[str, Array]) -> int:
-    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
-    if len(counts) != 1 or not min(counts):
-        raise InputError(f"The inputs have {sorted(counts)} rows. Give each the same, from 1.")
-    return counts.pop()
 
 
 def _numbered(kind: str, arrays: list[Array]) -> dict[str, Array]:

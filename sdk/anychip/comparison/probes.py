@@ -18,7 +18,7 @@ from anychip.spec import DeviceSpec
 SEEN = "seen_"  # before an input's name, among the mirror's outputs
 
 
-def exposed(bundle: Bundle, spec: DeviceSpec) -> tuple[Bundle, list[Sequence[str]]]:
+def exposed(bundle: Bundle, spec: DeviceSpec, cache: bool) -> tuple[Bundle, list[Sequence[str]]]:
     """Its outputs are the layers, in the graph's order. It has no recipe."""
     options = bundle.manifest.options
     shared = {key: value for key, value in options.items() if key == "input_type"}
@@ -46,10 +46,10 @@ def exposed(bundle: Bundle, spec: DeviceSpec) -> tuple[Bundle, list[Sequence[str
     outputs = [onnx.ValueInfoProto.FromString(known[t].SerializeToString()) for t, *_ in layers]
     del body.output[:], body.value_info[:]
     body.output.extend(outputs)
-    return _compiled(model, bundle, spec, None), [*layers]
+    return _compiled(model, bundle, spec, None, cache), [*layers]
 
 
-def mirror(bundle: Bundle, spec: DeviceSpec) -> Bundle:
+def mirror(bundle: Bundle, spec: DeviceSpec, cache: bool) -> Bundle:
     """It gives its inputs back, and so shows the part of a recipe that is compiled into a model."""
 
     def value(name: str, like: TensorSpec) -> onnx.ValueInfoProto:
@@ -64,13 +64,14 @@ def mirror(bundle: Bundle, spec: DeviceSpec) -> Bundle:
         [value(SEEN + each.name, each) for each in inputs],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-    return _compiled(model, bundle, spec, bundle.recipe)
+    return _compiled(model, bundle, spec, bundle.recipe, cache)
 
 
 def _compiled(
-    model: onnx.ModelProto, like: Bundle, spec: DeviceSpec, recipe: Preprocess | None
+    model: onnx.ModelProto, like: Bundle, spec: DeviceSpec, recipe: Preprocess | None, cache: bool
 ) -> Bundle:
     own = find_backend(spec).compile_options.keys() - {"batch_sizes"}  # It gets a row at a time.
     options = {key: value for key, value in like.manifest.options.items() if key in own}
     graph = onnx_import.from_message(model, f"a probe of {like.name}")
-    return Build.of(find_backend(spec), graph, None, recipe, options, keep_source=False).run_once()
+    build = Build.of(find_backend(spec), graph, None, recipe, options, keep_source=False)
+    return build.run_cached() if cache else build.run()

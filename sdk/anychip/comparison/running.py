@@ -10,6 +10,7 @@ import attrs
 from numpy.typing import ArrayLike
 
 from anychip._bar import bar
+from anychip._checks import flag
 from anychip._files import Path
 from anychip.comparison import saved
 from anychip.comparison.examples import examples_of
@@ -68,8 +69,9 @@ def compare(
             examples = examples_of(inputs, bundles[0], labels, class_names)
             like = Preprocess(**found[0][0].fed) if found and found[0][0].fed else bundles[0].recipe
             cpu = held.enter_context(Device(DeviceSpec("cpu")))
+            cache = flag("cache", (options or {}).get("cache", True))
             observers = [
-                Observer(held.enter_context(Device(spec)), cpu, bundle, like, layers)
+                Observer(held.enter_context(Device(spec)), cpu, bundle, like, layers, cache)
                 for spec, bundle in zip(specs, bundles, strict=True)
             ]
             found[:0] = [

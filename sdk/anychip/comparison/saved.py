@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,14 +12,13 @@ import numpy as np
 
 from anychip import limits
 from anychip._files import Path, path_text, reading, replacing
+from anychip._stored import DAMAGE, check_version, unzipping
 from anychip.comparison.observing import Observation
 from anychip.comparison.results import Side
 from anychip.errors import FileError
 
 FORMAT, FORMAT_VERSION = "anychip-comparison", 1
 _INDEX = "sides.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError)
-_MISREAD = (AttributeError, KeyError, IndexError, TypeError, ValueError)
 
 
 @contextlib.contextmanager
@@ -49,7 +47,8 @@ def loading(path: Path) -> Iterator[list[tuple[Side, Iterator[Observation]]]]:
     name = path_text(path)
     with contextlib.ExitStack() as held:
         with reading(path, limits.COMPARISON_BYTES), _explained(name):
-            archive = held.enter_context(zipfile.ZipFile(name))
+            file = held.enter_context(open(name, "rb"))
+            archive = held.enter_context(unzipping(file, limits.COMPARISON_BYTES))
             sides = _sides(json.loads(_read(archive, _INDEX, limits.JSON_BYTES)), name)
         yield [(side, _observations(archive, at, side, name)) for at, side in enumerate(sides)]
 
@@ -57,8 +56,7 @@ def loading(path: Path) -> Iterator[list[tuple[Side, Iterator[Observation]]]]:
 def _sides(index: Any, name: str) -> list[Side]:
     if index["format"] != FORMAT:
         raise ValueError("it is of another format")
-    if index["format_version"] > FORMAT_VERSION:
-        raise FileError(f"{name} comes from a newer release. Upgrade anychip.")
+    check_version(name, index["format_version"], FORMAT_VERSION)
     return [Side(**keys) for keys in index["sides"]]
 
 
@@ -85,7 +83,7 @@ def _read(archive: zipfile.ZipFile, entry: str, limit: int) -> bytes:
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, *_MISREAD) as error:
+    except DAMAGE as error:
         raise FileError(
             f"{name} is damaged, or is no saved comparison ({error}). Copy it again, or make it "
             "with `anychip compare --save`."

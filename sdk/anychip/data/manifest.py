@@ -10,6 +10,7 @@ from attrs.validators import ge, instance_of, le, optional
 
 from anychip import limits
 from anychip._documents import read_document, write_document
+from anychip._stored import DAMAGE, check_version
 from anychip.data import tfrecord
 from anychip.errors import FileError
 
@@ -67,14 +68,10 @@ def read_manifest(folder: Path) -> dict[str, SplitEntry] | None:
     data = read_document(path)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         return None
-    if (version := data.get("format_version")) != FORMAT_VERSION:
-        raise FileError(
-            f"{path} has format {version}, and this anychip reads {FORMAT_VERSION}. "
-            "Upgrade anychip."
-        )
     try:
+        check_version(path, data["format_version"], FORMAT_VERSION)
         return {name: SplitEntry.of(entry) for name, entry in data["splits"].items()}
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise FileError(f"{path} is damaged. Copy it again, or convert with overwrite.") from error
 
 

@@ -113,7 +113,7 @@ class Task:
             if is_plain:
                 return file.data
         with Device(DeviceSpec("cpu", options={"threads": "1"})) as device:
-            decoded = device.decode(frame.image)  # A JPEG has no CRC, so only this shows damage.
+            decoded = device.decode(file)  # A JPEG has no CRC, so only this shows damage.
             return file.data if is_plain else decoded.convert("rgb").encode("png")
 
     def _format(self, image: Path) -> bytes:

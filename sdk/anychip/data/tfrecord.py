@@ -19,11 +19,6 @@ Part = bytes | memoryview
 _LENGTH = struct.Struct("<Q")
 _HEADER, _FOOTER = 12, 4
 _GZIP = b"\x1f\x8b"
-FRAMING_BYTES = _HEADER + _FOOTER
-
-
-class DamagedShard(FileError):
-    pass
 
 
 def masked_crc(parts: Iterable[Part]) -> bytes:
@@ -80,7 +75,7 @@ def records_of(path: Path) -> list[Record]:
                 raise damaged(path, f"it ends inside record {number}")
             if masked_crc([header[: _LENGTH.size]]) != header[_LENGTH.size :]:
                 if not found and header.startswith(_GZIP):
-                    raise DamagedShard(f"{path} is compressed. Unpack it with gunzip.")
+                    raise FileError(f"{path} is compressed. Unpack it with gunzip.")
                 raise damaged(path, f"the length of record {number} fails its CRC")
             (length,) = _LENGTH.unpack_from(header)
             if length > limits.RECORD_BYTES:
@@ -92,5 +87,5 @@ def records_of(path: Path) -> list[Record]:
     return found
 
 
-def damaged(path: Path, cause: str) -> DamagedShard:
-    return DamagedShard(f"{path} is damaged: {cause}. Copy it again, or convert again to mend it.")
+def damaged(path: Path, cause: str) -> FileError:
+    return FileError(f"{path} is damaged: {cause}. Copy it again, or convert again to mend it.")

@@ -1,6 +1,5 @@
 """Frameworks' models to ONNX. No framework is imported unless the caller already has."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,6 @@ from anychip.errors import ArgumentError
 from anychip.export.result import Export
 from anychip.frameworks import framework_of, is_quantised
 from anychip.recipe import Preprocess
-
-
-def is_torch_module(model: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, torch.nn.Module)
 
 
 def example_for(model: object, example: object, recipe: Preprocess | None) -> object:
@@ -30,7 +24,7 @@ def example_for(model: object, example: object, recipe: Preprocess | None) -> ob
 
 def exported(model: Any, example: object, recipe: Preprocess | None) -> Export | None:
     """None if `model` belongs to no framework that can be exported."""
-    if is_torch_module(model):
+    if framework_of(model) == "torch":
         return _from_torch(model, example_for(model, example, recipe))
     if framework_of(model) == "keras":
         from anychip.export import from_keras

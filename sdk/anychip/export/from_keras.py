@@ -16,6 +16,7 @@ from anychip.errors import ArgumentError, ModelError
 from anychip.export.result import Export, explaining, numbered
 from anychip.frameworks import tensorflow_under
 from anychip.recipe import Preprocess
+from anychip.signature import BATCH
 
 _OPSET = 15  # tf2onnx's own choice, which every backend's compiler takes
 _OPEN_SIDE = 32  # for the trial, where the model leaves a side open
@@ -175,5 +176,5 @@ def _tidy(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> None
     for value in (*graph.input, *graph.output):
         for dim in value.type.tensor_type.shape.dim[:1]:
             if dim.dim_param:
-                dim.dim_param = "batch"
+                dim.dim_param = BATCH
     graph.ClearField("doc_string")

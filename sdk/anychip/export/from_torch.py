@@ -14,6 +14,7 @@ import torch
 from anychip.errors import ModelError
 from anychip.export.result import explaining
 from anychip.export.torch_example import Example, output_names, tensors_in
+from anychip.signature import BATCH
 
 _OPSET = 18  # the oldest that torch's exporter writes directly, and so the most portable
 _one_at_a_time = threading.Lock()  # Tracing changes state that all of torch shares.
@@ -31,7 +32,7 @@ def export(module: torch.nn.Module, example: object) -> onnx.ModelProto:
             program = _trace(module, given.doubled(), output_names(result), True)
     first = next((value.shape for value in program.model.graph.inputs if value.shape), None)
     if first and not isinstance(first[0], int):
-        program.rename_axes({first[0]: "batch"})
+        program.rename_axes({first[0]: BATCH})
     model: onnx.ModelProto = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine

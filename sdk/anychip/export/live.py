@@ -10,9 +10,7 @@ import torch
 from anychip.errors import ModelError
 from anychip.export.result import explaining
 from anychip.export.torch_example import Example, output_names, tensors_in
-from anychip.signature import Dim, Signature, TensorSpec
-
-_BATCH = "batch"
+from anychip.signature import BATCH, Dim, Signature, TensorSpec
 
 
 class LiveModule:
@@ -62,7 +60,7 @@ class LiveModule:
             if torch.is_tensor(value):
                 shape: list[Dim] = list(value.shape)
                 if is_open and id(value) in batched:
-                    shape[0] = _BATCH
+                    shape[0] = BATCH
                 yield _spec(names[index] if index < len(names) else f"input_{index}", value, shape)
 
     def _outputs(
@@ -71,7 +69,7 @@ class LiveModule:
         rows = next(map(len, self._example.batched), 0)
         for index, (small, large) in enumerate(zip(once, twice, strict=False)):
             shape: list[Dim] = [
-                a if a == b else _BATCH if (a, b) == (rows, 2 * rows) else None
+                a if a == b else BATCH if (a, b) == (rows, 2 * rows) else None
                 for a, b in zip(small.shape, large.shape, strict=False)
             ]
             name = names[index] if names else f"output_{index}"

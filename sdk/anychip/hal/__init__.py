@@ -16,7 +16,7 @@ from anychip.frameworks import Framework
 from anychip.geometry import Placement, Size
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.hal.backend import Artifact, Backend, Deployment, Imported
-from anychip.hal.capabilities import Capabilities, Operation, Resampling, Unsupported
+from anychip.hal.capabilities import Capabilities, Operation, Refused, Resampling, Unsupported
 from anychip.hal.driver import DeviceTensor, Driver, Executable, Job, LiveModule, Surface, Tensor
 from anychip.hal.training import Half, TrainingDevice
 from anychip.jpeg_header import JpegHeader, with_jpeg_size
@@ -65,6 +65,7 @@ __all__ = [
     "Pixels",
     "Placement",
     "Preprocess",
+    "Refused",
     "Releases",
     "Resampling",
     "Rgb",

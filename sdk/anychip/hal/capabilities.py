@@ -9,7 +9,7 @@ from anychip import limits
 from anychip.colour import FORMATS, Format
 from anychip.encoded import CODECS, Codec
 from anychip.geometry import Size
-from anychip.recipe import FILTERS, Filter
+from anychip.recipe import FILTERS, Filter, Preprocess
 
 Operation = Literal[
     "decode", "resize", "crop", "letterbox", "paste", "convert", "encode", "preprocess"
@@ -20,10 +20,18 @@ class Unsupported(Exception):
     """A driver cannot do a step, so the SDK does it on the host. The message gives the limit."""
 
 
+class Refused(Unsupported):
+    """A decoder tried a file and failed. It counts as a fallback only if the host can read it."""
+
+
 @attrs.frozen
 class Resampling:
     filter: Filter = "bilinear"
     antialias: bool = False  # true: as Pillow; false: as OpenCV
+
+    @classmethod
+    def of(cls, recipe: Preprocess) -> "Resampling":
+        return cls(recipe.filter, recipe.antialias)
 
     def __str__(self) -> str:
         return f"{'antialiased ' * self.antialias}{self.filter}"

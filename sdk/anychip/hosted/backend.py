@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from anychip.building import as_json_value
+from anychip.building import as_json
 from anychip.bundle import Bundle
 from anychip.errors import ArgumentError
 from anychip.graph import Graph
@@ -64,7 +63,7 @@ class HostedBackend(Backend):
                 signature=signature_to_dict(graph.signature),
                 name=graph.name,
                 recipe=recipe and recipe.to_dict(),
-                options=json.loads(json.dumps(options, default=as_json_value)),
+                options=as_json(options),
             )
         return Artifact(**made | {"tables": [Table(**keys) for keys in made["tables"]]})
 

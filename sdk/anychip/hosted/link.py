@@ -1,7 +1,6 @@
 """A conversation with `anychip serve` on a host."""
 
 import contextlib
-import threading
 import time
 from collections import Counter
 from typing import Any, Self
@@ -20,7 +19,7 @@ class Link:
     """A context manager. Threads may share it."""
 
     def __init__(self, address: Address, program: str, spec: DeviceSpec) -> None:
-        self.address, self._lock, self.is_in_step = address, threading.Lock(), True
+        self.address = address
         self.fallbacks: Counter[str] = Counter()
         self.dropped: list[int] = []  # models to free with the next request
         with contextlib.ExitStack() as held:
@@ -46,21 +45,21 @@ class Link:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
+    @property
+    def is_in_step(self) -> bool:
+        return self._channel.is_in_step
+
     def releases(self) -> Releases:
         return Releases(self._connection)
 
     def ask(self, request: str, **arguments: Any) -> Any:
         """It waits as long as the host answers keepalives, since a compiler may take hours."""
-        with self._lock:
-            if not self.is_in_step:
-                raise DeviceError(f"A call to {self.address} was cut short. Open the device again.")
+        with self._channel.exchange():
             dropped = [self.dropped.pop() for _ in range(len(self.dropped))]
             keys = {"request": request, "dropped": dropped, "traced": trace.is_on()}
             data, start = messages.pack(keys | {"arguments": arguments}), time.perf_counter()
-            self.is_in_step = False
             self._channel.write(data, None)
             answer = messages.receive(lambda size: self._channel.read(size, None))
-            self.is_in_step = True
             self.fallbacks = Counter(answer["fallbacks"])
         _replay(answer, start, time.perf_counter())
         if "error" in answer:

@@ -68,7 +68,7 @@ class _Requests:
         """Gives the recipe as the model wants it."""
         bundle = attrs.evolve(Bundle.load(path), name=name)
         self.models[model] = runner = Runner.of_bundle(self._runtime, bundle)
-        return runner.adapted_recipe().to_dict() if runner.recipe else None
+        return runner.adapted_recipe.to_dict() if runner.adapted_recipe else None
 
     def run(self, model: int, inputs: dict[str, Any]) -> list[Any]:
         runner = self.models[model]
@@ -79,9 +79,11 @@ class _Requests:
 
     def decode(self, picture: messages.Message) -> NDArray[Any]:
         encoded = messages.to_picture(picture)
-        assert self.device
-        assert isinstance(encoded, Encoded)
-        return self.device._decode(encoded).numpy()
+        if not (self.device and isinstance(encoded, Encoded)):
+            raise errors.DeviceError(
+                "The client asked to decode out of turn. Open the device again."
+            )
+        return self.device.decode(encoded).numpy()
 
     def preprocess(self, jobs: list[Any], recipe: Any) -> NDArray[Any]:
         return np.asarray(self._runtime.preprocess(messages.to_jobs(jobs), Preprocess(**recipe)))

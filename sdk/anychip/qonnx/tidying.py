@@ -9,6 +9,7 @@ from anychip.errors import ModelError
 from anychip.qonnx import DOMAIN, DOMAINS
 from anychip.qonnx.builder import Builder, integers
 from anychip.qonnx.lowering import lowered
+from anychip.signature import BATCH
 
 _OPSET, _IR_VERSION = 14, 7  # the first in which shape inference follows a computed Reshape
 _TRIAL_BATCH = 7
@@ -74,7 +75,7 @@ def with_open_batch(fixed: onnx.ModelProto, name: str) -> onnx.ModelProto:
         return fixed
     _let_reshapes_follow(graph, rows.pop())
     for dims in shapes:
-        dims[0].dim_param = "batch"
+        dims[0].dim_param = BATCH
     for value in graph.value_info:
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()  # The rank stays, as MultiThreshold needs it.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from anychip.errors import DeviceError
@@ -24,6 +25,19 @@ class Channel:
     def __init__(self, connection: Connection, process: asyncssh.SSHClientProcess[bytes]) -> None:
         self._connection, self._process, self._errors = connection, process, b""
         self._listener = asyncio.ensure_future(self._keep_last_errors())
+        self._lock, self.is_in_step = threading.Lock(), True
+
+    @contextmanager
+    def exchange(self) -> Iterator[None]:
+        """Around one request and its answer. After one that is cut short, there are no more."""
+        with self._lock:
+            if not self.is_in_step:
+                raise DeviceError(
+                    f"A call to {self._connection.address} was cut short. Open the device again."
+                )
+            self.is_in_step = False
+            yield
+            self.is_in_step = True
 
     @property
     def last_error(self) -> str:

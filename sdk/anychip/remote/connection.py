@@ -26,8 +26,11 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 30
 _KEEPALIVE_SECONDS = 10  # Three without an answer end the connection.
 _THREAD_NAME = "anychip-ssh"
-# asyncio warns of each write after a cut, which the caller learns of by an error.
-logging.getLogger("asyncio").addFilter(lambda record: record.threadName != _THREAD_NAME)
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    """asyncio warns of each write after a cut, which the caller learns of by an error."""
+    return record.threadName != _THREAD_NAME
 
 
 @attrs.frozen
@@ -48,6 +51,7 @@ class Connection:
                 "Reaching a host needs asyncssh: pip install 'asyncssh[bcrypt]'"
             ) from error
         self.address, self._ssh = address, asyncssh
+        logging.getLogger("asyncio").addFilter(_is_not_ours)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(
             target=self._loop.run_forever, name=_THREAD_NAME, daemon=True

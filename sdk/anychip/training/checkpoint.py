@@ -3,7 +3,6 @@
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from anychip import limits
 from anychip._files import reading, replacing
+from anychip._stored import DAMAGE, check_version, unzipping
 from anychip.errors import ArgumentError, FileError
 
 FORMAT_VERSION = 1
@@ -48,27 +48,15 @@ class Checkpoint:
     def load(cls, path: Path) -> Self:
         with reading(path, limits.CHECKPOINT_BYTES) as file:
             try:
-                with zipfile.ZipFile(file) as archive:
-                    if sum(e.file_size for e in archive.infolist()) > limits.CHECKPOINT_BYTES:
-                        raise ValueError(f"it unpacks to over {limits.CHECKPOINT_BYTES:,} bytes")
+                with unzipping(file, limits.CHECKPOINT_BYTES) as archive:
                     state = json.loads(archive.read(_STATE))
-                    if (version := state.pop("format_version")) != FORMAT_VERSION:
-                        raise FileError(
-                            f"{path} has format {version}, and this anychip reads "
-                            f"{FORMAT_VERSION}. Upgrade anychip."
-                        )
+                    check_version(path, state.pop("format_version"), FORMAT_VERSION)
                     return cls(**{name: _decoded(v, archive) for name, v in state.items()})
-            except _DAMAGE as error:
+            except DAMAGE as error:
                 raise FileError(
                     f"{path} is damaged ({error}). Copy it again, or start a new run from the "
                     "last weights beside it."
                 ) from error
-
-
-_DAMAGE = (
-    *(AttributeError, EOFError, KeyError, MemoryError, RuntimeError, TypeError, ValueError),
-    *(zipfile.BadZipFile, zlib.error),
-)
 
 
 def _encoded(value: Any, arrays: list[NDArray[Any]]) -> Any:

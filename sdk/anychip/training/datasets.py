@@ -15,9 +15,9 @@ from anychip.encoded import IMAGE_SUFFIXES
 from anychip.errors import ArgumentError, FileError
 from anychip.labelled import as_classes, read_arrays
 from anychip.labels import read_labels
-from anychip.training.callbacks.arguments import as_number
 from anychip.training.config.keys import Keys, spelling
 from anychip.training.detection import DetectionData, read_coco, read_voc, read_yolo
+from anychip.training.fields import as_number
 
 # Given a path, the name of a split or None, and `classes`.
 Reader = Callable[..., Any]

@@ -9,8 +9,7 @@ from pathlib import Path
 from anychip._bar import bar
 from anychip._files import replacing
 from anychip.errors import UnavailableError
-from anychip.training.callbacks.base import Callback, Logs, Loop
-from anychip.training.callbacks.records import scalars
+from anychip.training.callbacks.base import Callback, Logs, Loop, scalars
 
 _CHARTS_ACROSS, _CHART_INCHES = 3, (4, 3)
 

@@ -3,27 +3,25 @@
 import contextlib
 import logging
 import pathlib
-import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from anychip._checks import brief
-from anychip._files import Path, locked, path_text
-from anychip.errors import ArgumentError, FileError
+from anychip._files import Path, path_text
+from anychip.errors import ArgumentError
 from anychip.recipe import RecipeSource
 from anychip.spec import DeviceSpec
-from anychip.training.callbacks import records
 from anychip.training.callbacks.base import Callback
 from anychip.training.callbacks.monitors import Monitor, check_reported
-from anychip.training.callbacks.records import BUNDLE, CHECKPOINT, DETECTION_NAMES, PLOT, Measures
+from anychip.training.callbacks.records import DETECTION_NAMES, Measures
 from anychip.training.callbacks.section import from_section
-from anychip.training.checkpoint import Checkpoint
 from anychip.training.config.keys import Keys
 from anychip.training.detection.scoring import Detect
 from anychip.training.display import Display, check_can_plot, plot
 from anychip.training.feed import Feed, host
+from anychip.training.folder import CHECKPOINT, PLOT, claimed
 from anychip.training.plan import Plan
 from anychip.training.resuming import Diverged, Guard, Keeper
 from anychip.training.run import DivergenceError, Run
@@ -99,7 +97,7 @@ def fit(
             )
         check_reported(watched, names)
 
-        saved = group.on_first(lambda: stack.enter_context(_claimed(folder, overwrite, resume)))
+        saved = group.on_first(lambda: stack.enter_context(claimed(folder, overwrite, resume)))
         settings = _settings(plan, training)
         keeper = Keeper(
             engine,
@@ -134,19 +132,6 @@ def fit(
     if failure:
         raise _divergence(failure, run, len(keeper.history))
     return run
-
-
-@contextlib.contextmanager
-def _claimed(folder: pathlib.Path, overwrite: bool, resume: bool) -> Iterator[Checkpoint | None]:
-    """Keeps other runs out of the folder, and gives the checkpoint to resume from."""
-    with locked(folder):
-        has_checkpoint = (folder / CHECKPOINT).exists()
-        if resume and not (overwrite or has_checkpoint) and records.files_of_run(folder):
-            raise FileError(f"{folder} holds a run with no {CHECKPOINT}, so it cannot be resumed.")
-        records.claim(folder, PLOT, BUNDLE, overwrite=overwrite, resume=resume)
-        for partial in folder.glob("**/.anychip-*"):  # of a run that was killed as it wrote
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
-        yield Checkpoint.load(folder / CHECKPOINT) if resume and has_checkpoint else None
 
 
 def _settings(plan: Plan, training: Feed) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 
 from anychip.errors import ArgumentError
-from anychip.training.callbacks.base import Callback, Logs, Loop
-from anychip.training.callbacks.records import CSVLogger, ModelCheckpoint, has_diverged, scalars
+from anychip.training.callbacks.base import Callback, Logs, Loop, has_diverged, scalars
+from anychip.training.callbacks.records import CSVLogger, ModelCheckpoint
 from anychip.training.checkpoint import Checkpoint
 from anychip.training.counters import Counters
 from anychip.training.engines import Engine

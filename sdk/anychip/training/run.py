@@ -11,16 +11,18 @@ from anychip._checks import choice
 from anychip.bundle import Bundle
 from anychip.errors import FileError, ModelError
 from anychip.spec import DeviceSpec
-from anychip.training.callbacks.base import Logs
-from anychip.training.callbacks.records import DETECTION_NAMES, WEIGHTS_FOLDER, scalars
+from anychip.training.callbacks.base import Logs, scalars
+from anychip.training.callbacks.records import DETECTION_NAMES
 from anychip.training.feed import host
+from anychip.training.folder import WEIGHTS_FOLDER
 from anychip.training.plan import Plan
 
 
 class Run:
     """What `fit` gives. `history` has each figure's values by epoch, and NaN where it had none.
 
-    `model` is left with its last weights, and `best_epoch` counts from 0.
+    `model` is left with its last weights, unless EarlyStopping has restored its best.
+    `best_epoch` counts from 0.
     """
 
     def __init__(self, plan: Plan, folder: Path, rows: list[Logs], best_epoch: int | None) -> None:

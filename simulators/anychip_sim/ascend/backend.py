@@ -1,7 +1,6 @@
 """`ascend-sim`: the real Ascend driver, on a simulator of its own."""
 
 import functools
-import sys
 from collections.abc import Sequence
 
 from anychip import ArgumentError, DeviceError
@@ -10,7 +9,7 @@ from anychip_ascend import AscendBackend
 from anychip_ascend.vendor import Acl
 from anychip_sim.ascend.chips import DEFAULT_SOC, spell
 from anychip_sim.ascend.simulator import ATC_COMMAND, DEFAULT_MEMORY_MIB, RunMode, Simulator
-from anychip_sim.findings import summary
+from anychip_sim.findings import report
 
 _RUN_MODES: tuple[RunMode, ...] = ("host", "device")
 
@@ -27,10 +26,8 @@ class AscendSimBackend(AscendBackend):
         except ValueError as error:
             raise ArgumentError(str(error)) from error
         self._run_mode = choice("run_mode", spec.options.get("run_mode", "host"), _RUN_MODES)
-        self._memory, self._devices = (
-            self._count("memory", DEFAULT_MEMORY_MIB),
-            self._count("devices", 1),
-        )
+        self._memory = spec.count("memory", 1 << 20) or DEFAULT_MEMORY_MIB
+        self._devices = spec.count("devices", 1 << 20) or 1
         self._strict = flag("strict", spec.options.get("strict", False))
 
     @functools.cached_property
@@ -52,14 +49,5 @@ class AscendSimBackend(AscendBackend):
     def closed(self, acl: Acl) -> None:
         acl.stop()
         self.simulator.machine.memory.forget_freed()
-        if findings := self.simulator.findings():
-            text = summary(f"Simulated {self._simulated_soc}", findings)
-            if self._strict:
-                raise DeviceError(text)
-            print(text, file=sys.stderr)
-
-    def _count(self, option: str, default: int) -> int:
-        text = self.spec.options.get(option, str(default))
-        if not (text.isascii() and text.isdecimal() and 0 < float(text) <= 1 << 20):
-            raise ArgumentError(f"{option} must be a whole number from 1, not {text!r}.")
-        return int(text)
+        error = DeviceError if self._strict else None
+        report(f"Simulated {self._simulated_soc}", self.simulator.findings(), error)

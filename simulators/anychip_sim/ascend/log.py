@@ -1,7 +1,6 @@
 """Which call each thread is in, and what has been found so far."""
 
 import threading
-from collections.abc import Callable
 
 import attrs
 
@@ -19,7 +18,6 @@ class Log:
         self._assumed = assumed
         self.thread = _Thread()
         self.findings = Findings()
-        self.on_new_finding: Callable[[], None] = lambda: None
 
     def note(self, rule: Rule, detail: str) -> None:
         """For a fault that hardware passes in silence."""
@@ -38,5 +36,4 @@ class Log:
         return refusal.code
 
     def _record(self, rule: Rule, detail: str) -> None:
-        if self.findings.add(Finding.of(rule, self.thread.call, detail)):
-            self.on_new_finding()
+        self.findings.add(Finding.of(rule, self.thread.call, detail))

@@ -10,7 +10,7 @@ import click
 
 from anychip_sim import sudo
 from anychip_sim.commands import finish, ignore_option, starting, strict_option
-from anychip_sim.launch import Outcome, StandIns, launch
+from anychip_sim.launch import Outcome, StandIns, launch, marked
 from anychip_sim.xilinx import dropin
 from anychip_sim.xilinx.boards import DEFAULT_BOARD, board_named
 from anychip_sim.xilinx.faults import Stall
@@ -71,7 +71,7 @@ def xilinx(
     settings = {"board": board, "memory_mib": memory, "faults": faults, "needs_sudo": serve}
     environment = {
         dropin.SETTINGS: json.dumps(settings),
-        "ANYCHIP_STAND_IN": "xilinx",  # so that bundles for it are marked as simulated
+        **marked("xilinx"),
         "ANYCHIP_BOARD_LOCK": "",  # Each process has a board to itself.
         "BOARD": board,
     }

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 
 import numpy as np
 
@@ -21,8 +20,6 @@ def call(name: str) -> Call:
 class Log:
     def __init__(self) -> None:
         self.findings = Findings()
-        self.on_new_finding: Callable[[], None] = lambda: None
 
     def note(self, rule: Rule, where: Call, detail: str) -> None:
-        if self.findings.add(Finding.of(rule, where, detail)):
-            self.on_new_finding()
+        self.findings.add(Finding.of(rule, where, detail))

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from anychip import ArgumentError, FileError
-from anychip.training.callbacks.formula import function_of
-from anychip.training.callbacks.records import CSVLogger, TensorBoard, claim
+from anychip.training.callbacks.records import CSVLogger, TensorBoard
 from anychip.training.callbacks.section import from_section
+from anychip.training.folder import claim
+from anychip.training.formula import function_of
 
 
 class Counting:

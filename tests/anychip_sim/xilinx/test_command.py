@@ -111,3 +111,20 @@ def test_amds_driver_runs_and_its_package_imports(package, monkeypatch):
     with anychip.open("xilinx-sim") as device:
         imported = device.load(shutil.make_archive(folder.parent, "zip", folder.parent))
         np.testing.assert_array_equal(imported(np.load(folder / "input.npy"))[0], expected)
+
+
+def test_a_forked_childs_findings_count(tmp_path):
+    write_bitfile(tmp_path)
+    forking = f"import os, pynq\nif os.fork():\n    os.wait()\nelse:\n    exec({CARELESS!r})"
+    (tmp_path / "forking.py").write_text(forking)
+    done = simulated("--strict", "--", "python", "forking.py", cwd=tmp_path)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+
+
+def test_simulators_nest(tmp_path):
+    code = (
+        "import anychip\nfor name in 'ascend', 'xilinx': "
+        "print(anychip.open(name).backend.target().simulated)"
+    )
+    done = simulated("--", "anychip", "sim", "ascend", "--", "python", "-c", code, cwd=tmp_path)
+    assert done.stdout.split() == ["True", "True"], done.stderr

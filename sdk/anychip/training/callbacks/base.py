@@ -1,5 +1,6 @@
 """What a callback is, and what it may do to the loop that calls it."""
 
+import math
 from typing import Any, Protocol
 
 Logs = dict[str, float]
@@ -45,3 +46,17 @@ class Callback:
 
     def set_state(self, state: Any) -> None:
         """Called after `on_train_begin`, when a run resumes."""
+
+
+def has_diverged(logs: Logs) -> bool:
+    """An epoch's last update can ruin the weights without showing in its own loss."""
+    return not math.isfinite(logs.get("loss", 0) + logs.get("val_loss", 0))
+
+
+def scalars(logs: dict[str, Any]) -> Logs:
+    """A metric may have a value for each class."""
+    return {
+        name: float(value)
+        for name, value in logs.items()
+        if hasattr(value, "__float__") and not getattr(value, "shape", ())
+    }

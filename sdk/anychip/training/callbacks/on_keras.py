@@ -13,17 +13,16 @@ from anychip.training.callbacks.base import Callback, Logs
 from anychip.training.callbacks.monitors import Monitor, check_reported
 from anychip.training.callbacks.records import (
     DETECTION_NAMES,
-    TABLE,
     CSVLogger,
     Measures,
     ModelCheckpoint,
-    claim,
     rows_of,
 )
 from anychip.training.callbacks.resizing_on_keras import MultiResolution
 from anychip.training.callbacks.section import Factories, from_section
 from anychip.training.config.images import RESIZING, Resolutions
 from anychip.training.config.keys import Keys
+from anychip.training.folder import TABLE, claim
 from anychip.training.metrics import DetectionMetrics
 
 NATIVE = {
@@ -49,7 +48,9 @@ def adapted(
     made = [Measures(score_detections), *resizing, *from_section(section, folder, NATIVE, custom)]
     added = {"learning_rate", *reported, *(DETECTION_NAMES if score_detections else ())}
     watched = {each.monitor for each in made if isinstance(each, Monitor)}
-    if unscored := {name.lower() for name in watched} & DETECTION_NAMES.keys() - added:
+    if unscored := {name.lower() for name in watched} & DETECTION_NAMES.keys() - {
+        *map(str.lower, added)
+    }:
         raise ArgumentError(
             f"Nothing reports {min(unscored)}. Pass score_detections, or name it in `reported` if "
             "your model or a callback of yours reports it."

@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -13,23 +12,14 @@ from typing import Any
 import attrs
 
 from anychip._files import replacing
-from anychip.errors import ArgumentError, FileError
-from anychip.training.callbacks.base import Callback, Logs, Loop
+from anychip.errors import FileError
+from anychip.training.callbacks.base import Callback, Logs, Loop, has_diverged, scalars
 from anychip.training.callbacks.events import EventFile
 from anychip.training.callbacks.monitors import Monitor
+from anychip.training.folder import LOG_FOLDER, RUNS, TABLE, WEIGHTS_FOLDER
 from anychip.training.metrics import DetectionMetrics
 
-WEIGHTS_FOLDER, LOG_FOLDER = "saved_models", "logs"
-TABLE = f"{LOG_FOLDER}/metrics/train_metrics.csv"
 DETECTION_NAMES = {"val_map": "map", "val_mpre": "precision", "val_mrec": "recall"}
-CHECKPOINT, PLOT, BUNDLE = f"{WEIGHTS_FOLDER}/checkpoint.npz", "curves.png", "model.anychip"
-_RUNS = ("train", "validation")
-_WRITTEN = (
-    CHECKPOINT,
-    TABLE,
-    *(f"{WEIGHTS_FOLDER}/{which}_weights.*" for which in ("best", "last")),
-    *(f"{LOG_FOLDER}/{run}/events.out.tfevents.*" for run in _RUNS),
-)
 _log = logging.getLogger(__name__)
 
 
@@ -95,14 +85,14 @@ class TensorBoard(Callback):
     _files: dict[str, EventFile] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._files = {run: EventFile(self.folder / LOG_FOLDER / run) for run in _RUNS}
+        self._files = {run: EventFile(self.folder / LOG_FOLDER / run) for run in RUNS}
 
     def on_epoch_end(self, loop: Loop, epoch: int, logs: Logs) -> None:
         for run, file in self._files.items():
             own = {
                 f"epoch_{name.removeprefix('val_')}": value
                 for name, value in scalars(logs).items()
-                if run == _RUNS[name.startswith("val_")]
+                if run == RUNS[name.startswith("val_")]
             }
             if own:
                 file.append(epoch, own)
@@ -128,28 +118,6 @@ class CSVLogger(Callback):
             file.write(text.getvalue().encode())
 
 
-def claim(folder: Path, *also: str, overwrite: bool = False, resume: bool = False) -> None:
-    """Make the run's folders, unless they hold a run that is to be neither resumed nor deleted."""
-    if overwrite and resume:
-        raise ArgumentError("overwrite and resume contradict each other. Pass one.")
-    old = files_of_run(folder, *also)
-    if old and not (overwrite or resume):
-        raise FileError(
-            f"{folder} holds an earlier run. Name another, or ask to resume or to overwrite it."
-        )
-    try:
-        for needed in (folder / WEIGHTS_FOLDER, (folder / TABLE).parent):
-            needed.mkdir(parents=True, exist_ok=True)
-        for path in old if overwrite else ():
-            path.unlink()
-    except OSError as error:
-        raise FileError(f"Cannot use {error.filename}: {error.strerror}.") from error
-
-
-def files_of_run(folder: Path, *also: str) -> list[Path]:
-    return [path for pattern in (*_WRITTEN, *also) for path in folder.glob(pattern)]
-
-
 def rows_of(table: Path) -> list[Logs]:
     if not table.exists():
         return []
@@ -161,17 +129,3 @@ def rows_of(table: Path) -> list[Logs]:
         ]
     except (KeyError, OSError, TypeError, ValueError, csv.Error) as error:
         raise FileError(f"{table} is no longer as training wrote it, so cannot resume.") from error
-
-
-def has_diverged(logs: Logs) -> bool:
-    """An epoch's last update can ruin the weights without showing in its own loss."""
-    return not math.isfinite(logs.get("loss", 0) + logs.get("val_loss", 0))
-
-
-def scalars(logs: dict[str, Any]) -> Logs:
-    """A metric may have a value for each class."""
-    return {
-        name: float(value)
-        for name, value in logs.items()
-        if hasattr(value, "__float__") and not getattr(value, "shape", ())
-    }

@@ -9,9 +9,9 @@ import attrs
 
 from anychip._checks import brief
 from anychip.errors import ArgumentError
-from anychip.training.callbacks.arguments import as_number, count, number, numbers, verbosity
 from anychip.training.callbacks.base import Callback, Loop
-from anychip.training.callbacks.formula import function_of
+from anychip.training.fields import as_number, count, number, numbers, verbosity
+from anychip.training.formula import function_of
 
 
 @attrs.frozen(kw_only=True)

@@ -11,8 +11,8 @@ from anychip._checks import brief, choice
 from anychip.errors import ArgumentError
 from anychip.geometry import Size, checked_size
 from anychip.recipe import FILTERS, Preprocess
-from anychip.training.callbacks.arguments import as_number, count, number, one_of
 from anychip.training.config.keys import Keys, whole_numbers
+from anychip.training.fields import as_number, count, number, one_of
 
 INPUT_SHAPE = ("model.input_shape", "training.model.input_shape", "input_shape")
 RESIZING = "data_augmentation.random_periodic_resizing"

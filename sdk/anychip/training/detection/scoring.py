@@ -11,9 +11,9 @@ from anychip._checks import brief
 from anychip.boxes import nms
 from anychip.errors import ArgumentError, InputError
 from anychip.geometry import Geometry
-from anychip.training.callbacks.arguments import count, number, one_of
 from anychip.training.config.keys import Keys
 from anychip.training.detection.dataset import DetectionData, LabelledImage
+from anychip.training.fields import count, number, one_of
 from anychip.training.metrics import DetectionMetrics, detection_metrics
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Postprocess:
         for name in ("confidence", "nms_iou", "iou"):
             if (value := getattr(self, name)) > 1:
                 raise ArgumentError(f"{_KEYS[name]} must be from 0 to 1, not {value:g}.")
+        if not self.iou:
+            raise ArgumentError(f"{_KEYS['iou']} must be above 0, or any two boxes would match.")
 
     @classmethod
     def of(cls, keys: Keys) -> Self:

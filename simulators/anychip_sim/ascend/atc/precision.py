@@ -5,8 +5,8 @@ graph stays float32, and a cast down and back follows each operator or fused gro
 """
 
 from collections import defaultdict
-from typing import NamedTuple
 
+import attrs
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -34,7 +34,8 @@ _FUSED = {
 }
 
 
-class Mode(NamedTuple):
+@attrs.frozen
+class Mode:
     type: int | None = TensorProto.FLOAT16
     only_cube: bool = False  # the matrix unit's operators; the rest stay in float32
     results: bool = True  # as well as operands

@@ -1,16 +1,16 @@
-"""Fields for callbacks' arguments, which take values as a config spells them."""
+"""attrs fields that take values as a config spells them."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
 import attrs
 
 from anychip import _checks
-from anychip._checks import brief
+from anychip._checks import brief, checked_field
 from anychip.errors import ArgumentError
-from anychip.training.callbacks.formula import value_of
+from anychip.training.formula import value_of
 
 
 def as_number(name: str, value: object, low: float = -math.inf) -> float:
@@ -32,7 +32,7 @@ def number(default: Any = attrs.NOTHING, *, low: float = 0) -> Any:
     def convert(name: str, value: object) -> float | None:
         return None if value is None is default else as_number(name, value, low)
 
-    return _field(convert, default)
+    return checked_field(convert, default)
 
 
 def numbers() -> Any:
@@ -41,27 +41,22 @@ def numbers() -> Any:
         items = listed if isinstance(listed, list | tuple) else [listed]
         return tuple(as_number(name, each, 0) for each in items if each != "")
 
-    return _field(convert, attrs.NOTHING)
+    return checked_field(convert)
 
 
 def count(default: Any = attrs.NOTHING, *, low: int = 0) -> Any:
-    return _field(lambda name, value: _checks.integer(name, as_number(name, value), low), default)
+    return checked_field(
+        lambda name, value: _checks.integer(name, as_number(name, value), low), default
+    )
 
 
 def one_of(names: Collection[str], default: Any = attrs.NOTHING) -> Any:
-    return _field(lambda name, value: _checks.choice(name, value, names), default)
+    return checked_field(lambda name, value: _checks.choice(name, value, names), default)
 
 
 def flag() -> Any:
-    return _field(_checks.flag, False)
+    return checked_field(_checks.flag, False)
 
 
 def verbosity() -> Any:
-    return _field(lambda name, value: value in (2, "2") or _checks.flag(name, value), False)
-
-
-def _field(convert: Callable[[str, Any], Any], default: Any) -> Any:
-    def with_name(value: Any, field: "attrs.Attribute[Any]") -> Any:
-        return convert(field.name, value)
-
-    return attrs.field(default=default, converter=attrs.Converter(with_name, takes_field=True))
+    return checked_field(lambda name, value: value in (2, "2") or _checks.flag(name, value), False)

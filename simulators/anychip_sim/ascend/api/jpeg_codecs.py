@@ -1,17 +1,14 @@
-"""JPEGD, JPEGE and PNGD."""
-
-import io
-import struct
-from typing import NamedTuple
+"""JPEGD and JPEGE."""
 
 import numpy as np
 
 from anychip_sim.ascend import codes, jpeg, rules, scaler
-from anychip_sim.ascend.api.descriptors import JPEGD, JPEGE, PNGD, JpegeConfig, open_channel
+from anychip_sim.ascend.api.decoding import Decoder, lay_out, on_host, operand, queue_decoding
+from anychip_sim.ascend.api.descriptors import JPEGD, JPEGE, JpegeConfig, open_channel
 from anychip_sim.ascend.api.vpc import dvpp_task
 from anychip_sim.ascend.binding import function
 from anychip_sim.ascend.codes import Refusal
-from anychip_sim.ascend.formats import FORMATS, GREY, NV12, NV21, RGB888, RGBA8888, UNKNOWN, Format
+from anychip_sim.ascend.formats import FORMATS, GREY, NV12, NV21, UNKNOWN, Format
 from anychip_sim.ascend.jpeg import Jpeg
 from anychip_sim.ascend.machine import Machine
 from anychip_sim.ascend.pictures import (
@@ -25,21 +22,12 @@ from anychip_sim.ascend.pictures import (
 )
 from anychip_sim.ascend.spans import Bytes, up
 
-_JPEG_SIZES, _PNG_SIZES = ((32, 32), (8192, 8192)), ((32, 32), (4096, 4096))
+_JPEG_SIZES = (32, 32), (8192, 8192)
 _JPEGD_FORMATS = {*range(7), 1000, 1001, UNKNOWN}
 _JPEGE_FORMATS = {NV12, NV21, 7, 8, 9, 10}
 # By a file's subsampling, the format that keeps it. It has V before U.
 _KEPT = {0: 6, 1: 4, 2: NV21, jpeg.GREY_SUBSAMPLING: GREY, 4: 1001}
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_COMPONENTS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
 _LARGE_PAGE = 2 << 20
-
-
-class _Png(NamedTuple):
-    width: int
-    height: int
-    depth: int
-    components: int
 
 
 @function("media.dvpp_jpeg_get_image_info", "kI", gives=(0, 0, 0))
@@ -50,13 +38,13 @@ def jpeg_get_image_info(machine: Machine, address: int, size: int) -> tuple[int,
 @function("media.dvpp_jpeg_get_image_info_v2", "kI", gives=(0, 0, 0, 0))
 def jpeg_get_image_info_v2(machine: Machine, address: int, size: int) -> tuple[int, ...]:
     """It does not screen the file, so a progressive one passes."""
-    header = _jpeg_header(_on_host(machine, address, size), codes.FAILURE)
+    header = _jpeg_header(on_host(machine, address, size), codes.FAILURE)
     return header.width, header.height, header.components, header.subsampling
 
 
 @function("media.dvpp_jpeg_predict_dec_size", "kIi", gives=(0,))
 def jpeg_predict_dec_size(machine: Machine, address: int, size: int, format: int) -> int:
-    header = _jpeg_header(_on_host(machine, address, size), codes.FAILURE)
+    header = _jpeg_header(on_host(machine, address, size), codes.FAILURE)
     check_size("file", (header.width, header.height), *_JPEG_SIZES, codes.INVALID_PARAM)
     number = _decoded_format(header, format, codes.FORMAT_NOT_MATCH)
     layout = FORMATS[NV12 if number == GREY else number]
@@ -67,7 +55,8 @@ def jpeg_predict_dec_size(machine: Machine, address: int, size: int, format: int
 def jpeg_decode_async(
     machine: Machine, channel: int, address: int, size: int, output: int, stream: int
 ) -> None:
-    _queue_decoding(machine, JPEGD, channel, address, size, output, stream)
+    decoder = Decoder(JPEGD, _JPEGD_FORMATS, _decode_jpeg)
+    queue_decoding(machine, decoder, channel, address, size, output, stream)
 
 
 @function("media.dvpp_jpeg_predict_enc_size", "kk", gives=(0,))
@@ -85,7 +74,7 @@ def jpeg_encode_async(
     machine: Machine, channel: int, picture: int, address: int, length_at: int, config: int, s: int
 ) -> None:
     queue, unit = machine.stream(s), open_channel(machine, channel, JPEGE)
-    source = _operand(machine, picture, "input")
+    source = operand(machine, picture, "input")
     check_format(source.desc, _JPEGE_FORMATS, "input")
     quality = min(100, max(1, machine.handles.get(config, JpegeConfig).level))
     length = machine.host_region(length_at, 4)
@@ -103,60 +92,6 @@ def jpeg_encode_async(
     task = dvpp_task(run, unit, [source], [])
     task.writes = [file, length]
     machine.scheduler.submit(queue, task)
-
-
-@function("media.dvpp_png_get_image_info", "kI", gives=(0, 0, 0))
-def png_get_image_info(machine: Machine, address: int, size: int) -> tuple[int, ...]:
-    header = _png_header(_on_host(machine, address, size))
-    return header.width, header.height, header.components
-
-
-@function("media.dvpp_png_predict_dec_size", "kIi", gives=(0,))
-def png_predict_dec_size(machine: Machine, address: int, size: int, format: int) -> int:
-    header = _png_header(_on_host(machine, address, size))
-    check_size("file", header[:2], *_PNG_SIZES, codes.INVALID_PARAM)
-    if format not in (RGB888, RGBA8888, UNKNOWN):
-        raise Refusal(codes.FORMAT_NOT_MATCH, f"the format is {format}", rules.PIXEL_FORMAT)
-    row = up(header.width, 128) * (3 if format == RGB888 else 4) * -(-header.depth // 8)
-    return row * up(header.height, 16)
-
-
-@function("media.dvpp_png_decode_async", "kkIkk")
-def png_decode_async(
-    machine: Machine, channel: int, address: int, size: int, output: int, stream: int
-) -> None:
-    _queue_decoding(machine, PNGD, channel, address, size, output, stream)
-
-
-def _queue_decoding(
-    machine: Machine, unit: int, channel: int, address: int, size: int, output: int, stream: int
-) -> None:
-    queue, desc = machine.stream(stream), open_channel(machine, channel, unit)
-    file, target = machine.memory.region(address, size), _operand(machine, output, "output")
-    check_format(target.desc, _JPEGD_FORMATS if unit == JPEGD else {RGB888, UNKNOWN}, "output")
-
-    def run() -> None:
-        target.desc.decoder = None
-        check_buffer(machine, file, size, "file")
-        if unit == JPEGD:
-            _decode_jpeg(machine, file.data, target)
-        else:
-            _decode_png(file.data, target)
-
-    task = dvpp_task(run, desc, [], [target])
-    task.reads, target.desc.decoder = [file], machine.log.thread.call
-    machine.scheduler.submit(queue, task)
-
-
-def _operand(machine: Machine, handle: int, what: str) -> Operand:
-    return Operand(machine, machine.handles.get(handle, PicDesc), what)
-
-
-def _on_host(machine: Machine, address: int, size: int) -> Bytes:
-    """These calls parse a header on the calling processor."""
-    region = machine.host_region(address, size)
-    machine.scheduler.access([region])
-    return region.data
 
 
 def _jpeg_header(data: Bytes, code: int) -> Jpeg:
@@ -188,7 +123,7 @@ def _decode_jpeg(machine: Machine, data: Bytes, target: Operand) -> None:
     check_size("file", (width, height), *_JPEG_SIZES)
     number = _decoded_format(header, target.desc.format, LATE)
     format = FORMATS[number]
-    planes = _lay_out(target, number, up(width, chip.jpegd_alignment), up(height, 16))
+    planes = lay_out(target, number, up(width, chip.jpegd_alignment), up(height, 16))
     try:
         pixels = header.decode(data)
     except ValueError as error:
@@ -215,15 +150,6 @@ def _store(header: Jpeg, pixels: Bytes, format: Format, planes: dict[str, Bytes]
             plane[:] = scaler.scaled(pixels[..., place], plane.shape[1], len(plane), "bilinear")
 
 
-def _lay_out(target: Operand, number: int, stride: int, rows: int) -> dict[str, Bytes]:
-    """A decoder ignores the descriptor's geometry, and writes its own back."""
-    desc, format = target.desc, FORMATS[number]
-    planes = format.planes(target.buffer(format.buffer_bytes(stride, rows)), stride, rows)
-    desc.format, desc.width_stride, desc.height_stride = number, stride, rows
-    target.written(by_decoder=True)
-    return planes
-
-
 def _check_jpege_input(desc: PicDesc, code: int) -> None:
     format, width, height = FORMATS[desc.format], desc.width, desc.height
     check_size("input", (width, height), *_JPEG_SIZES, code)
@@ -234,35 +160,3 @@ def _check_jpege_input(desc: PicDesc, code: int) -> None:
     if not across or not (rows == height or (rows > height and not rows % 16)):
         detail = f"JPEGE was given {width}x{height} {format.name} with strides {stride}x{rows}"
         raise Refusal(code, detail, rules.PICTURE_STRIDE)
-
-
-def _png_header(data: Bytes) -> _Png:
-    head = data[:26].tobytes()
-    if len(head) < 26 or not head.startswith(_PNG_SIGNATURE):
-        raise Refusal(codes.INVALID_PARAM, "it is not a PNG file")
-    width, height, depth, colour = struct.unpack_from(">IIBB", head, 16)
-    if colour not in _PNG_COMPONENTS:
-        raise Refusal(codes.FORMAT_NOT_MATCH, "PNGD takes no palette", rules.PIXEL_FORMAT)
-    return _Png(width, height, depth, _PNG_COMPONENTS[colour])
-
-
-def _decode_png(data: Bytes, target: Operand) -> None:
-    from PIL import PngImagePlugin
-
-    header = _png_header(data)
-    check_size("file", header[:2], *_PNG_SIZES)
-    number = RGBA8888 if target.desc.format == UNKNOWN and header.components % 2 == 0 else RGB888
-    format = FORMATS[number]
-    stride = up(header.width, 128) * format.pixel_bytes
-    planes = _lay_out(target, number, stride, up(header.height, 16))
-    try:
-        image = PngImagePlugin.PngImageFile(io.BytesIO(data.data))
-        if image.mode == "I;16":  # Pillow's own conversion would clip it to white.
-            pixels = np.dstack([np.asarray(image) >> 8] * 3)
-        else:
-            pixels = np.asarray(image.convert(format.packed))
-    except (OSError, SyntaxError, ValueError) as error:
-        raise Refusal(LATE, f"the file is damaged: {error}") from error
-    target.desc.width, target.desc.height = header[:2]
-    for place, plane in enumerate(target.window(planes, target.whole).values()):
-        plane[:] = pixels[..., place]

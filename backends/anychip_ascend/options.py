@@ -1,0 +1,80 @@
+"""The ascend backend's compile options, from any of their spellings."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from anychip import ArgumentError
+from anychip.hal import choice, flag, integer
+
+BATCH = -1  # an open first axis, as atc writes it
+OPSETS = range(11, 19)
+PRECISION_MODES = {
+    "fp16": "force_fp16",
+    "mixed": "allow_mix_precision",
+    "fp32": "force_fp32",
+    "origin": "must_keep_origin_dtype",
+}
+_PRECISIONS = {
+    **{name: name for name in PRECISION_MODES},
+    **{mode: name for name, mode in PRECISION_MODES.items()},
+    "float16": "fp16",
+    "float32": "fp32",
+}
+_MOST_GEARS, _LARGEST_BATCH = 100, 2048
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    precision: str = "fp16"
+    batch_sizes: tuple[int, ...] = ()
+    input_shapes: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
+    approximate: bool = False
+    aipp: bool = True
+    opset: int | None = None
+    timeout: int = 7200  # On a small board atc can take hours.
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return cls(
+            precision=_PRECISIONS[choice("precision", given["precision"], _PRECISIONS)],
+            batch_sizes=_batch_sizes(given["batch_sizes"]),
+            input_shapes=_input_shapes(given["input_shapes"]),
+            approximate=flag("approximate", given["approximate"]),
+            aipp=flag("aipp", given["aipp"]),
+            opset=given["opset"] and integer("opset", given["opset"], OPSETS[0], OPSETS[-1]),
+            timeout=integer("timeout", given["timeout"], 1),
+        )
+
+    def settled(self) -> dict[str, Any]:
+        """As the cache and the bundle keep them, with None for what is not given."""
+        empty = {name: None for name in ("batch_sizes", "input_shapes") if not getattr(self, name)}
+        return attrs.asdict(self) | empty
+
+
+def _numbers(name: str, value: Any, low: int, high: int | None = None) -> tuple[int, ...]:
+    """Also from text, such as 1,2,4 or 1x3x224x224."""
+    if isinstance(value, str):
+        words = re.findall(r"[^\s,;x()\[\]]+", value)
+        value = [int(word) if re.fullmatch(r"-?\d{1,12}", word) else word for word in words]
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    values = value if isinstance(value, Iterable) else [value]
+    return tuple(integer(name, BATCH if each is None else each, low, high) for each in values)
+
+
+def _batch_sizes(value: Any) -> tuple[int, ...]:
+    sizes = () if value is None else _numbers("batch_sizes", value, 1, _LARGEST_BATCH)
+    if len(set(sizes)) > _MOST_GEARS:
+        raise ArgumentError(f"atc takes at most {_MOST_GEARS} batch_sizes. Name fewer.")
+    return tuple(sorted(set(sizes)))
+
+
+def _input_shapes(value: Any) -> dict[str, tuple[int, ...]]:
+    if isinstance(value, str):  # atc's own spelling: name:1,3,224,224;other:1,4
+        value = dict(item.strip().rpartition(":")[::2] for item in value.split(";") if item.strip())
+    if value is not None and not isinstance(value, Mapping):
+        raise ArgumentError("input_shapes gives a shape by name, as in {'x': [-1, 3, 224, 224]}.")
+    return {name: _numbers("input_shapes", dims, BATCH) for name, dims in (value or {}).items()}

@@ -1,0 +1,50 @@
+"""The board that this process runs on."""
+
+import contextlib
+import pathlib
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from anychip.hal import span
+from anychip_xilinx import board
+from anychip_xilinx.board.accelerator import try_memory
+from anychip_xilinx.board.turns import Turns
+from anychip_xilinx.driver import BoardDriver, Run, as_anychip_errors
+
+
+class LocalDriver(BoardDriver):
+    def __init__(
+        self,
+        pynq: Any,
+        name: str,
+        timeout: float,
+        turns: Turns,
+        on_close: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._pynq, self._timeout, self._on_close = pynq, timeout, on_close
+        self._turns = turns
+        self.description = f"{name}, pynq {pynq.__version__}"
+
+    def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
+        with contextlib.ExitStack() as held:
+            # pynq reads files, and again later.
+            folder = tempfile.mkdtemp(prefix="anychip-xilinx-")
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            for name, data in files.items():
+                pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                pathlib.Path(folder, name).write_bytes(data)
+            model = held.enter_context(
+                board.Model(folder, self._timeout, self._pynq, self._turns, span)
+            )
+            return model, held.pop_all().close
+
+    def exercise(self) -> str:
+        with as_anychip_errors():
+            return try_memory(self._pynq)
+
+    def close(self) -> None:
+        super().close()
+        self._on_close()

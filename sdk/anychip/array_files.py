@@ -1,0 +1,31 @@
+"""NumPy's .npy and .npz files."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anychip import limits
+from anychip._files import Path, path_text, reading
+from anychip._stored import DAMAGE, unzipping
+from anychip.errors import FileError
+
+SUFFIXES = (".npy", ".npz")
+UNNAMED = "arr_0"  # as numpy.savez calls it
+
+
+def read_arrays(
+    path: Path, advice: str, is_wanted: Callable[[str], bool] = lambda _: True
+) -> dict[str, NDArray[Any]]:
+    """By name. `advice` says how to save a file that cannot be read."""
+    with reading(path, limits.ARRAY_BYTES) as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {UNNAMED: loaded}
+            with loaded, unzipping(file, limits.ARRAY_BYTES):
+                return {name: np.asarray(loaded[name]) for name in loaded if is_wanted(name)}
+        except DAMAGE as error:
+            cause = "it is no array of numbers" if "pickle" in str(error) else error
+            raise FileError(f"Cannot read {path_text(path)}: {cause}. {advice}") from error
