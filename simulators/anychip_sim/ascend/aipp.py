@@ -54,6 +54,21 @@ class Aipp:
     def from_dict(cls, keys: Mapping[str, Any]) -> "Aipp":
         return cls(**{**keys, "pictures": tuple(PerPicture(**each) for each in keys["pictures"])})
 
+    def check_values(self) -> None:
+        """Raises ValueError unless a static one has values that atc could have written."""
+        (picture,) = self.pictures
+        rows = [
+            (self.matrix or (0,) * 9, 9, *MATRIX_RANGE),
+            *((bias, 3, 0, 255) for bias in (self.input_bias, self.output_bias)),
+            (picture.crop or (0,) * 4, 4, 0, LARGEST_SIDE),
+            (picture.padding, 4, 0, LARGEST_PADDING),
+            *((levels, 4, 0, 255) for levels in (picture.mean, picture.minimum)),
+            ((*picture.gain, picture.padding_value), 5, -FLOAT16_MAX, FLOAT16_MAX),
+        ]
+        for values, count, low, high in rows:
+            if len(values) != count or not all(low <= value <= high for value in values):
+                raise ValueError(f"AIPP has {values}, not {count} values from {low} to {high}")
+
     def sized_for(self, width: int, height: int) -> "Aipp":
         return attrs.evolve(self, width=self.width or width, height=self.height or height)
 

@@ -10,6 +10,7 @@ import numpy as np
 from anychip_sim.ascend import codes, rules
 from anychip_sim.ascend.aipp import Aipp
 from anychip_sim.ascend.codes import Refusal
+from anychip_sim.stored import check_types
 
 MAGIC = b"anychip simulated om\n"
 FORMAT_VERSION = 1
@@ -98,7 +99,14 @@ class Om:
             raise Refusal(codes.GE_FAILURE, detail, rules.MODEL_FILE)
         try:
             return cls._parse(data)
-        except (KeyError, TypeError, ValueError, struct.error, RecursionError) as error:
+        except (
+            LookupError,
+            OverflowError,
+            RecursionError,
+            TypeError,
+            ValueError,
+            struct.error,
+        ) as error:
             detail = f"the model is damaged, or is not one ({error})"
             raise Refusal(codes.MODEL_DATA_SIZE_INVALID, detail, rules.MODEL_FILE) from error
 
@@ -114,7 +122,7 @@ class Om:
         if (version := keys["format_version"]) > FORMAT_VERSION:
             detail = f"the model has format version {version}: upgrade anychip"
             raise Refusal(codes.GE_FAILURE, detail, rules.MODEL_FILE)
-        return cls(
+        om = cls(
             keys["soc"],
             keys["precision"],
             keys["dynamic"],
@@ -123,6 +131,34 @@ class Om:
             tuple(Gear(**gear) for gear in keys["gears"]),
             data[start + header_size :],
         )
+        check_types(om)
+        om._check_shapes()
+        return om
+
+    def _check_shapes(self) -> None:
+        """The file has no checksum, so this is all that stands between damage and a run."""
+        if (self.dynamic == "any") == bool(self.gears):
+            raise ValueError("its gears do not suit its kind")
+        for gear in self.gears:
+            shapes = gear.inputs + gear.outputs
+            counts = len(gear.inputs), len(gear.outputs)
+            if counts != (len(self.inputs), len(self.outputs)) or min(sum(shapes, (0,))) < 0:
+                raise ValueError("a gear does not have a shape for each port")
+        for index, port in enumerate(self.inputs):
+            if any(len(pair) != 2 for pair in port.ranges) or port.dynamic_aipp_bytes < 0:
+                raise ValueError(f"input {index} has odd limits")
+            if port.static_aipp or port.dynamic_aipp_bytes:
+                _check_aipp(port, [gear.inputs[index] for gear in self.gears])
+
+
+def _check_aipp(port: Port, shapes: list[Shape]) -> None:
+    if not shapes or any(len(s) != 4 or not 1 <= s[1] <= 4 for s in (port.dims, *shapes)):
+        raise ValueError(f"{port.name} has AIPP, and is not NCHW pixels")
+    if config := port.static_aipp:
+        config.check_values()
+        for _, _, height, width in shapes:
+            if problem := config.sized_for(width, height).problem(width, height):
+                raise ValueError(problem)
 
 
 def _port(keys: dict[str, Any]) -> Port:

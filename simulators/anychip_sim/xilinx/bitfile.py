@@ -6,18 +6,20 @@ fields, and gives up before it touches the FPGA.
 
 import io
 import json
+import math
 import zipfile
-import zlib
 from typing import Any
 
 import attrs
 import numpy as np
 
+from anychip_sim.stored import check_types
 from anychip_sim.xilinx.design import Design
 
 MAGIC = b"ANYCHIP SIMULATED BITFILE: no synthesis made it, and no FPGA can load it.\n"
 FORMAT_VERSION = 1
 _MOST_BYTES = 1 << 30  # A Zynq's whole on-chip memory is under 10 MB.
+_MOST_VALUES = 1 << 27  # in one frame of a tensor
 
 
 def write(design: Design) -> bytes:
@@ -53,11 +55,26 @@ def read(data: bytes) -> Design:
             def loaded(keys: dict[str, Any]) -> Any:
                 if keys.keys() != {"array"}:
                     return keys
-                return np.load(io.BytesIO(archive.read(keys["array"])), allow_pickle=False)
+                array = np.load(io.BytesIO(archive.read(keys["array"])), allow_pickle=False)
+                if array.dtype.kind not in "biuf" or np.isnan(array).any():
+                    raise ValueError(f"{keys['array']} does not hold numbers")
+                return array
 
             keys = json.loads(archive.read("design.json"), object_hook=loaded)
-        if keys.pop("format_version") > FORMAT_VERSION:
-            raise ValueError("it comes from a newer release. Upgrade anychip")
-        return Design.from_dict(keys)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError) as error:
-        raise ValueError(f"it is damaged ({error}). Compile it again") from error
+        if keys.pop("format_version") <= FORMAT_VERSION:
+            return _checked(Design.from_dict(keys))
+    except Exception as error:  # Those of zipfile, json and NumPy share no narrower base.
+        raise damaged(error) from error
+    raise ValueError("it comes from a newer release. Upgrade anychip")
+
+
+def damaged(cause: Exception) -> ValueError:
+    return ValueError(f"it is damaged ({cause}). Compile it again")
+
+
+def _checked(design: Design) -> Design:
+    check_types(design)
+    for shape in (design.input.shape, design.output.shape, *(n.shape for n in design.layers)):
+        if min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
+            raise ValueError(f"a tensor has the shape {list(shape)}")
+    return design

@@ -14,6 +14,7 @@ from anychip_sim.xilinx.log import Log, call
 from anychip_sim.xilinx.memory import Bytes, Memory
 
 _TURN_BYTES = 1 << 24  # A wild count of frames then costs time, as on a board, and not memory.
+_LARGEST_BLOCK = 1 << 28  # of weights behind registers
 _PATIENCE = 100  # reads of a status that cannot change, before they count as a wait
 
 
@@ -23,6 +24,7 @@ class Fabric:
     ) -> None:
         self.design, self._log, self._ip_dict = design, log, ip_dict
         self._network = network = Network(design, simd)
+        network(np.zeros((1, network.input_bytes), np.uint8))  # to fail now, and not in a poll
         self._source = Dma(design.input.dma, network.input_bytes, pool, log)
         self._sink = Dma(design.output.dma, network.output_bytes, pool, log)
         self.blocks: dict[str, Dma | Bytes] = {d.name: d for d in (self._source, self._sink)}
@@ -34,6 +36,8 @@ class Fabric:
                 self.blocks[port.block] = Dma(port.block, words.size, pool, log, wraps=True)
             elif port.block in ip_dict:
                 room = ip_dict[port.block]["addr_range"]
+                if not words.size <= room <= _LARGEST_BLOCK:
+                    raise ValueError(f"its .hwh gives {port.block} {room:,} bytes")
                 self.blocks[port.block] = np.pad(words, (0, room - words.size))
         if missing := {*self.blocks, *(port.block for port in self._loaded)} - ip_dict.keys():
             raise ValueError(f"its .hwh has no {min(missing)}")

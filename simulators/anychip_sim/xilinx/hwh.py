@@ -38,7 +38,7 @@ def read(data: bytes) -> Handoff:
         spans = [each for each in processor.iter("MEMRANGE") if each.get("MEMTYPE") == "REGISTER"]
         blocks = {s.attrib["INSTANCE"]: _block(modules[s.attrib["INSTANCE"]], s) for s in spans}
         return Handoff(blocks, (int(parameters[f"{stem}0"]), int(parameters[f"{stem}1"])))
-    except (ElementTree.ParseError, KeyError, ValueError) as error:
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ValueError(f"it is not the .hwh of a Zynq design ({error})") from error
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import attrs
 
-from anychip_sim.xilinx import rules
+from anychip_sim.xilinx import bitfile, rules
 from anychip_sim.xilinx.boards import Board
 from anychip_sim.xilinx.clocks import Clocks
 from anychip_sim.xilinx.design import Design
@@ -14,6 +14,9 @@ from anychip_sim.xilinx.faults import Stall
 from anychip_sim.xilinx.hwh import Handoff
 from anychip_sim.xilinx.log import Log, call
 from anychip_sim.xilinx.memory import Bytes, Memory
+
+# What the engine raises for layers that do not fit each other.
+_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError)
 
 
 class Machine:
@@ -33,7 +36,10 @@ class Machine:
         if design.part != self.board.part:
             raise ValueError(f"it is for the {design.board}, and this board is a {self.board.name}")
         with self.memory.lock:
-            fabric = Fabric(design, handoff.ip_dict, self.memory, self.log, self._simd)
+            try:
+                fabric = Fabric(design, handoff.ip_dict, self.memory, self.log, self._simd)
+            except _MISFITS as error:
+                raise bitfile.damaged(error) from error
             for dma in self.fabric.dmas if self.fabric else ():
                 dma.stop()
             self.fabric = fabric

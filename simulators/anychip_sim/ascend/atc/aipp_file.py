@@ -11,7 +11,7 @@ from anychip_sim.ascend.aipp import Aipp, PerPicture
 from anychip_sim.ascend.atc.failure import Failure
 from anychip_sim.ascend.om import Port
 
-_BLOCK = re.compile(r"\s*aipp_op\s*:?\s*\{([^{}]*)\}\s*[,;]?\s*")
+_BLOCK = re.compile(r"\s*aipp_op\s*+:?\s*\{([^{}]*)\}\s*[,;]?\s*")
 _PAIR = re.compile(r"""\s*(\w+)\s*:\s*("[^"]*"|[^\s,;]+)\s*[,;]?\s*""")
 _FLAGS = {"true": True, "True": True, "t": True, "1": True}
 _FLAGS |= {"false": False, "False": False, "f": False, "0": False}
@@ -56,8 +56,8 @@ def attach(text: str, ports: Iterable[Port]) -> list[Port]:
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
-    found, position = [], 0
-    while text[position:].strip():
+    found, position, text = [], 0, text.strip()
+    while position < len(text):
         if not (match := pattern.match(text, position)):
             raise invalid(f"cannot parse {text[position:].strip()[:40]!r}")
         found.append(match)
