@@ -113,9 +113,26 @@ class Lowering:
             keys = json.loads(bundle.files[FILE])
             if keys.pop("format_version") > FORMAT_VERSION:
                 raise BundleError(f"{bundle.name} comes from a newer release. Upgrade anychip.")
-            return cls(**keys)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            lowering = cls(**keys)
+            if not lowering._suits(bundle):
+                raise ValueError("it does not fit the manifest")
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise BundleError(f"{bundle.name} has no sound {FILE}. Compile it again.") from error
+        return lowering
+
+    def _suits(self, bundle: Bundle) -> bool:
+        sides = [side for shape in self.shapes for side in shape if side != BATCH]
+        image, recipe = self.aipp_input, bundle.recipe
+        return (
+            all(type(n) is int and 0 < n < 2**31 for n in (*sides, *self.batch_sizes))
+            and len(self.batch_sizes) > 0
+            and len(self.shapes) == len(bundle.signature.inputs)
+            and (not self.splits or all(self.shapes))
+            and (
+                image is None
+                or (image >= 0 and self.shapes[image][1:] == (recipe and recipe.shape))
+            )
+        )
 
 
 def _fits_aipp(recipe: Preprocess) -> bool:

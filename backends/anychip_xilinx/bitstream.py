@@ -1,5 +1,6 @@
 """What the driver needs to know of a bitfile and its .hwh."""
 
+import math
 from xml.etree import ElementTree
 
 _SIMULATED = b"ANYCHIP SIMULATED BITFILE"
@@ -30,7 +31,9 @@ def fclk0_mhz(hwh: bytes) -> float:
     try:
         for parameter in ElementTree.fromstring(hwh).iter("PARAMETER"):
             if parameter.get("NAME") in _CLOCK_PARAMETERS:
-                return float(parameter.get("VALUE", ""))
-    except ElementTree.ParseError as error:
+                if not 0 < (mhz := float(parameter.get("VALUE", ""))) < math.inf:
+                    raise ValueError(f"the .hwh has a clock of {mhz:g} MHz")
+                return mhz
+    except (ElementTree.ParseError, LookupError) as error:  # The second is for its encoding.
         raise ValueError(f"the .hwh is not XML: {error}") from error
     raise ValueError("the .hwh names no Zynq clock")

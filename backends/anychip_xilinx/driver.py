@@ -27,9 +27,12 @@ def runnable_files(bundle: Bundle) -> dict[str, bytes]:
         design = json.loads(bundle.files[DESIGN_FILE])
         if design["format_version"] > FORMAT_VERSION:
             raise BundleError(f"{bundle.name} comes from a newer release. Upgrade anychip.")
+        unknown = {s["name"] for s in design["inputs"]} - {s.name for s in bundle.signature.inputs}
+        if unknown or len(design["outputs"]) != len(bundle.signature.outputs):
+            raise ValueError(f"{DESIGN_FILE} does not fit its signature")
         if not bundle.target.simulated:
             bitstream.part_of(bundle.files[BITFILE])
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise BundleError(f"{bundle.name} is damaged ({error}). Compile it again.") from error
     wanted = (DESIGN_FILE, "deploy/bitfile/", "deploy/driver/runtime_weights/", "host/")
     return {name: data for name, data in bundle.files.items() if name.startswith(wanted)}

@@ -91,7 +91,8 @@ def load_stage(folder: str, keys: Mapping[str, Any]) -> Stage:
 
 
 def _on_numpy(path: str, keys: Mapping[str, Any]) -> Stage:
-    with np.load(path, allow_pickle=False) as file:
+    # NumPy would leave a damaged file open.
+    with open(path, "rb") as raw, np.load(raw, allow_pickle=False) as file:
         constants = {name: file[f"arr_{i}"] for i, name in enumerate(keys["constants"])}
 
     def run(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:

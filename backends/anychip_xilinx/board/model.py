@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import numpy as np
 
@@ -33,7 +34,26 @@ def read_design(folder: str) -> dict[str, Any]:
         raise BoardError(f"{folder} holds no deployed model: {error}. Deploy it again.") from error
     if design["format_version"] > FORMAT_VERSION:
         raise BoardError("The model comes from a newer release. Upgrade anychip.")
+    fpga = design["accelerator"]
+    parts = design["before"] + design["after"] + fpga["external_weights"]
+    for name in (fpga["bitfile"], *fpga["runtime_weights"], *(part["file"] for part in parts)):
+        if os.path.isabs(name) or ".." in name.split("/"):
+            raise BoardError(f"The model names {name!r}, outside its folder. Compile it again.")
     return design
+
+
+@contextlib.contextmanager
+def _blaming_the_files() -> Iterator[None]:
+    """design.json steers every step, and NumPy's and ONNX Runtime's errors share no base."""
+    try:
+        yield
+    except (BoardError, ImportError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise BoardError(
+            f"The model does not run as its {DESIGN_FILE} says ({type(error).__name__}: {error}). "
+            "Compile it again."
+        ) from error
 
 
 class Model:
@@ -43,6 +63,7 @@ class Model:
     `timeout` is the seconds that a wait may last beyond what the design should take.
     """
 
+    @_blaming_the_files()
     def __init__(
         self,
         folder: str = _HOME,
@@ -69,10 +90,11 @@ class Model:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
+    @_blaming_the_files()
     def __call__(self, *inputs: Any) -> list[NDArray[Any]]:
         if len(inputs) != len(self.inputs):
             raise BadInput(f"The model takes {len(self.inputs)} inputs, not {len(inputs)}.")
-        arrays: Any = [_checked(np.asarray(x), spec) for x, spec in zip(inputs, self.inputs)]
+        arrays: Any = [_checked(x, spec) for x, spec in zip(inputs, self.inputs)]
         if len({len(array) for array in arrays}) > 1:
             raise BadInput("The inputs differ in their number of rows. Give each the same.")
         if not len(arrays[0]):
@@ -105,7 +127,11 @@ class Model:
             raise BoardError("The model is closed. Make another.")
 
 
-def _checked(array: NDArray[Any], spec: Mapping[str, Any]) -> NDArray[Any]:
+def _checked(value: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise BadInput(f"Input {spec['name']!r} takes an array: {error}") from error
     if (
         array.ndim == 0
         or list(array.shape[1:]) != spec["shape"][1:]
