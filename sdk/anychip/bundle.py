@@ -55,15 +55,26 @@ class Bundle:
     @property
     def tables(self) -> list[Table]:
         """The compiler's figures, such as each layer's share of an FPGA."""
-        return [Table(**keys) for keys in json.loads(self.files.get(TABLES_FILE, b"[]"))]
+        try:
+            return [
+                Table(str(t["title"]), [*map(str, t["columns"])], [*map(list, t["rows"])])
+                for t in json.loads(self.files.get(TABLES_FILE, b"[]"))
+            ]
+        except DAMAGE as error:
+            raise BundleError(
+                f"{self.name} has no sound {TABLES_FILE}. Compile it again."
+            ) from error
 
     def source_graph(self) -> Graph:
+        from anychip.onnx_import import check_stored
+
         if not self.manifest.source:
             raise BundleError(
                 f"{self.name} was compiled with source=False, so it cannot be compiled again. "
                 "Start from the original model."
             )
         files = {name.removeprefix("source/"): self.files[name] for name in self.manifest.source}
+        check_stored(files, self.name)
         return Graph(files, self.signature, self.name)
 
     def save(self, path: Path) -> None:

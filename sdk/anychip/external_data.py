@@ -3,34 +3,55 @@
 onnx's own loader refuses links, and a model from the Hugging Face cache is made of nothing else.
 """
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from anychip import limits
 from anychip.errors import ModelError
 
 
 def inline_external_data(model: onnx.ModelProto, path: str) -> None:
     """A file must lie under the model's folder or, if the model is a link, under its real one."""
     folders = Path(path).parent.resolve(), Path(path).resolve().parent
-    for tensor in _tensors(model):
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
-            continue
-        keys = {entry.key: entry.value for entry in tensor.external_data}
-        try:
-            tensor.raw_data = _read(folders, keys)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise ModelError(
-                f"Cannot read the external data of {path} from {keys.get('location')!r}: "
-                f"{getattr(error, 'strerror', error)}. Keep that file whole, in the model's folder."
-            ) from error
+    spans = []
+    for tensor, keys in _external(model):
+        with _explained(path, keys):
+            spans.append((tensor, keys, *_span(folders, keys)))
+    # Any number of tensors can name the same bytes.
+    if (total := sum(length for *_, length in spans)) > limits.BUNDLE_BYTES:
+        raise ModelError(
+            f"{path} has {total:,} bytes of external data, past a bundle's limit of "
+            f"{limits.BUNDLE_BYTES:,}. Quantise the model, or split it."
+        )
+    for tensor, keys, source, offset, length in spans:
+        with _explained(path, keys), source.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
 
 
-def _read(folders: tuple[Path, Path], keys: dict[str, str]) -> bytes:
+def locations(model: onnx.ModelProto) -> set[str]:
+    """The files that it names."""
+    return {keys.get("location", "") for _, keys in _external(model)}
+
+
+@contextlib.contextmanager
+def _explained(path: str, keys: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"Cannot read the external data of {path} from {keys.get('location')!r}: "
+            f"{getattr(error, 'strerror', error)}. Keep that file whole, in the model's folder."
+        ) from error
+
+
+def _span(folders: tuple[Path, Path], keys: dict[str, str]) -> tuple[Path, int, int]:
     path = (folders[0] / keys.get("location", "")).resolve()
     if not any(map(path.is_relative_to, folders)):
         raise ValueError("it leads outside the folder")
@@ -38,9 +59,13 @@ def _read(folders: tuple[Path, Path], keys: dict[str, str]) -> bytes:
     length = int(keys.get("length", size - offset))
     if not (path.is_file() and offset >= 0 and 0 <= length <= size - offset):
         raise ValueError("it is too short")
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+    return path, offset, length
+
+
+def _external(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, dict[str, str]]]:
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            yield tensor, {entry.key: entry.value for entry in tensor.external_data}
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:

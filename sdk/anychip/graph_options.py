@@ -10,8 +10,8 @@ import onnx
 from onnx import helper
 
 from anychip import onnx_import
-from anychip._checks import brief, choice, flag
-from anychip.errors import ArgumentError, ModelError, RecipeError
+from anychip._checks import brief, choice, first_line, flag
+from anychip.errors import ArgumentError, Error, ModelError, RecipeError
 from anychip.graph import MODEL_FILE, Graph
 from anychip.qonnx import DOMAIN, is_qonnx
 from anychip.qonnx.builder import Builder, integers
@@ -25,6 +25,11 @@ _INTEGER_TYPE = re.compile(r"binary|bipolar|ternary|u?int([2-9]|1[0-6])")
 _REMAPS = {("binary", "bipolar"): (2, -1), ("bipolar", "binary"): (0.5, 0.5)}
 _TYPE_KEY = "finn_datatype"  # of QONNX's annotation
 _DENSE, _RESHAPING = ("Gemm", "MatMul", "Conv"), ("Flatten", "Reshape")
+# Graphs are rewritten before any runtime has checked them.
+_MALFORMED = (
+    *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError),
+)
 
 
 def checked(
@@ -53,6 +58,17 @@ def checked(
 
 def applied(graph: Graph, options: Mapping[str, Any], keep_qonnx: bool) -> Graph:
     """`graph` as a backend compiles it."""
+    try:
+        return _applied(graph, options, keep_qonnx)
+    except Error:
+        raise
+    except _MALFORMED as error:
+        raise ModelError(
+            f"{graph.name} has a malformed node or tensor ({first_line(error)}). Export it again."
+        ) from error
+
+
+def _applied(graph: Graph, options: Mapping[str, Any], keep_qonnx: bool) -> Graph:
     model = onnx.load_model_from_string(graph.files[MODEL_FILE])
     if not options and not is_qonnx(model):
         return graph

@@ -3,6 +3,7 @@
 import os
 import pathlib
 import tempfile
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
@@ -11,7 +12,7 @@ import onnx
 from anychip import limits
 from anychip._files import Path, path_text, reading
 from anychip.errors import ModelError
-from anychip.external_data import inline_external_data
+from anychip.external_data import inline_external_data, locations
 from anychip.graph import MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.signature import BATCH, Signature, TensorSpec
 
@@ -22,13 +23,25 @@ _INLINE_WEIGHT_BYTES = _PROTOBUF_BYTES - 256 * limits.MIB
 def read_onnx(path: Path) -> Graph:
     name = path_text(path)
     with reading(path, _PROTOBUF_BYTES) as file:
-        data = file.read()
-    try:
-        model = onnx.load_model_from_string(data)
-    except Exception as error:  # protobuf's DecodeError
-        raise _not_a_model(name) from error
+        model = _parsed(file.read(), name)
     inline_external_data(model, name)
     return from_message(model, name)
+
+
+def check_stored(files: Mapping[str, bytes], name: str) -> None:
+    """A bundle's source graph. onnx would look in the working folder for any file it names."""
+    model = _parsed(files.get(MODEL_FILE, b""), name)
+    if not model.graph.output:
+        raise _not_a_model(name)
+    if not locations(model) <= files.keys() & {WEIGHTS_FILE}:
+        raise ModelError(f"{name} names external data outside itself. Compile it again.")
+
+
+def _parsed(data: bytes, name: str) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(data)
+    except Exception as error:  # protobuf's DecodeError
+        raise _not_a_model(name) from error
 
 
 def from_message(model: onnx.ModelProto, name: str) -> Graph:
@@ -63,7 +76,7 @@ def _with_one_batch_name(signature: Signature, data: bytes) -> Signature:
         value.type.tensor_type.ClearField("shape")
     try:
         outputs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return signature
     if any([d.dim_param for d in o.type.tensor_type.shape.dim[:1]] != [BATCH] for o in outputs):
         return signature
@@ -90,6 +103,10 @@ def _spec(value: onnx.ValueInfoProto, model: str) -> TensorSpec:
         )
     # Some exporters write -1 or 0 for an open dimension.
     shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or None for d in tensor.shape.dim)
+    if any(
+        isinstance(text, bytes) for text in (value.name, *shape)
+    ):  # protobuf's form of bad UTF-8
+        raise _not_a_model(model)
     return TensorSpec(value.name, dtype, shape if tensor.HasField("shape") else None)
 
 

@@ -22,7 +22,7 @@ def is_package(path: Path) -> bool:
     try:
         with zipfile.ZipFile(name) as archive:
             return MANIFEST_FILE not in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
+    except DAMAGE:
         return False
 
 
@@ -32,6 +32,7 @@ def read_package(path: Path) -> dict[str, bytes]:
         if os.path.isdir(name):
             found = (each for each in pathlib.Path(name).rglob("*") if each.is_file())
             paths = list(itertools.islice(found, limits.BUNDLE_ENTRIES + 1))
+            _check_links(name, paths)
             _check_size(name, [each.stat().st_size for each in paths])
             return {each.relative_to(name).as_posix(): each.read_bytes() for each in paths}
         with (
@@ -43,6 +44,14 @@ def read_package(path: Path) -> dict[str, bytes]:
             return {entry.filename.replace("\\", "/"): archive.read(entry) for entry in entries}
     except DAMAGE as error:
         raise FileError(f"Cannot read {name}: {error}. Copy it again.") from error
+
+
+def _check_links(name: str, paths: Iterable[pathlib.Path]) -> None:
+    """What a link leads to would go into the bundle, and on to whoever gets that."""
+    folder = pathlib.Path(name).resolve()
+    for path in paths:
+        if not path.resolve().is_relative_to(folder):
+            raise FileError(f"{path} is a link out of {name}. Copy the package with `cp -rL`.")
 
 
 def _check_size(name: str, sizes: Iterable[int]) -> None:
