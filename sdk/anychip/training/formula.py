@@ -129,5 +129,5 @@ def _library_name(node: ast.expr) -> str:
 def _spelling(node: ast.expr) -> str:
     try:
         return ast.unparse(node)
-    except RecursionError:
+    except (RecursionError, ValueError):  # The second is for a number of too many digits.
         return type(node).__name__
