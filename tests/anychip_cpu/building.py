@@ -1,7 +1,11 @@
 """Compiles the native sources in ways that the package does not."""
 
+import os
 import subprocess
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.helpers import ROOT
 
@@ -21,3 +25,23 @@ def build(compiler, sources, output, *flags, flags_for=None):
     with ThreadPoolExecutor(4) as threads:
         subprocess.run([*common, *threads.map(compile_one, sources), "-o", output], check=True)
     return output
+
+
+def build_sanitized(sources, folder, level):
+    """The Python module in the folder `sources`, with ASan and UBSan."""
+    flags = [level, "-g", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
+    flags += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    return build("c++", sorted(sources.glob("*.cpp")), folder / "_native.so", *flags)
+
+
+def sanitizer_environment():
+    # The sanitizer hooks C++ exceptions as it starts, so it must find their library loaded.
+    preload = f"{_library('libasan.so')} {_library('libstdc++.so')}"
+    return os.environ | {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0"}
+
+
+def _library(name):
+    path = subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+    if not os.path.isabs(path):
+        pytest.skip(f"the compiler has no {name}")
+    return path

@@ -1,34 +1,19 @@
 """The native code under AddressSanitizer and UndefinedBehaviorSanitizer."""
 
-import os
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 
-from tests.anychip_cpu.building import NATIVE, build
+from tests.anychip_cpu.building import NATIVE, build_sanitized, sanitizer_environment
 from tests.helpers import python
-
-
-def library(name):
-    path = subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
-    if not os.path.isabs(path):
-        pytest.skip(f"the compiler has no {name}")
-    return path
 
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    # The sanitizer hooks C++ exceptions as it starts, so it must find their library loaded.
-    preload = f"{library('libasan.so')} {library('libstdc++.so')}"
-    flags = ["-O1", "-g", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
-    flags += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    output = tmp_path_factory.mktemp("sanitized") / "_native.so"
-    module = build("c++", sorted(NATIVE.glob("*.cpp")), output, *flags)
-    env = os.environ | {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0"}
+    env = sanitizer_environment()
+    module = build_sanitized(NATIVE, tmp_path_factory.mktemp("sanitized"), "-O1")
     script = Path(__file__).with_name("any_array.py")
-    return lambda check: python(script, module, check, env=env, cwd=output.parent)
+    return lambda check: python(script, module, check, env=env, cwd=module.parent)
 
 
 @pytest.mark.parametrize(
