@@ -94,13 +94,15 @@ def command(
 
 
 def _print(difference: "Difference") -> None:
+    from anychip.comparison.results import percent
+
     stages = list(difference.stages.values())
     click.echo(printable(f"{difference.backend} against {difference.reference}"))
     print_table([stage.cells() for stage in stages], *stages[0].HEADERS)
     lines = []
     if layers := difference.layers:
         worst = max(layers, key=lambda layer: layer.error)
-        lines.append(f"Of {len(layers)} layers, the worst is {worst}, at {100 * worst.error:.3g}%.")
+        lines.append(f"Of {len(layers)} layers, the worst is {worst}: {percent(worst.error)}.")
     if (first := difference.first_layer) and "model" not in difference.blame:
         lines.append(f"{first} diverges, but the model's outputs bear it. {first.overflow}".strip())
     click.echo("\n".join(map(printable, [*lines, difference.verdict, ""])))

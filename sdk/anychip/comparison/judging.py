@@ -63,9 +63,10 @@ class Judge:
         if self._recipe:
             both = (pictures.levels_of(each["tensor"], self._recipe) for each in (first, second))
             self._add_pictures("tensor", name, *both)
+        rows = int(first.get("rows", second.get("rows", 1)))
         for kind, gaps in self._gaps.items():
             for number, gap in enumerate(gaps):
-                gap.add(name, first[f"{kind} {number}"], second[f"{kind} {number}"])
+                gap.add(name, first[f"{kind} {number}"], second[f"{kind} {number}"], rows)
         self._layers.add(name, first, second)
         self._add_classes(name, first, second)
 

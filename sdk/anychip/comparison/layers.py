@@ -26,7 +26,11 @@ def summary(runs: Iterable[Sequence[Array]], count: int) -> dict[str, Array]:
     found = {
         f"layer {n}": np.concatenate(parts) for n, parts in enumerate(zip(*samples, strict=True))
     }
-    return found | {"peaks": np.max(peaks, 0).astype(float), "infinite": np.sum(infinite, 0)}
+    return found | {
+        "peaks": np.max(peaks, 0).astype(float),
+        "infinite": np.sum(infinite, 0),
+        "runs": np.array(count),
+    }
 
 
 @functools.lru_cache(256)
@@ -47,8 +51,9 @@ class LayerGaps:
         self._overflows: dict[int, str] = {}
 
     def add(self, name: str, first: Mapping[str, Array], second: Mapping[str, Array]) -> None:
+        runs = int(first.get("runs", second.get("runs", 1)))
         for (ours, theirs), gap in self._gaps.items():
-            gap.add(name, first[f"layer {ours}"][None], second[f"layer {theirs}"][None])
+            gap.add(name, first[f"layer {ours}"], second[f"layer {theirs}"], runs)
             states = [
                 (side.backend, float(each["peaks"][at]), int(each["infinite"][at]))
                 for side, each, at in zip(self._sides, (first, second), (ours, theirs), strict=True)

@@ -33,7 +33,8 @@ class Gap:
             return self._unequal / max(self._count, 1)
         return self._largest / math.sqrt(self._squares / self._count) if self._squares else math.inf
 
-    def add(self, name: str, reference: NDArray[Any], other: NDArray[Any]) -> None:
+    def add(self, name: str, reference: NDArray[Any], other: NDArray[Any], rows: int) -> None:
+        """A flat array is cut into `rows`, where it can be, or one bad row would be lost in it."""
         self._count += reference.size
         if reference.shape != other.shape:
             self._keep(
@@ -45,14 +46,18 @@ class Gap:
             self._unequal += unequal
         elif reference.size:
             ours, theirs = (np.atleast_2d(each).astype(float) for each in (reference, other))
+            if reference.ndim == 1 and not reference.size % rows:
+                ours, theirs = ours.reshape(rows, -1), theirs.reshape(rows, -1)
             self._squares += float(np.square(ours).sum(where=np.isfinite(ours)))
             # A mask may be infinite on both sides.
             apart = np.subtract(ours, theirs, out=np.zeros_like(ours), where=ours != theirs)
-            if not np.isfinite(apart).all():
-                self._keep(name, math.inf, "It has NaN or infinity.")
+            if (lost := ~np.isfinite(apart)).any():
+                is_own = np.isfinite(ours[lost]).all()
+                where = "where the reference has not" if is_own else "on the reference itself"
+                self._keep(name, math.inf, f"It has NaN or infinity {where}.")
             else:
-                rows = np.square(apart).reshape(len(apart), -1).mean(1)
-                self._keep(name, math.sqrt(rows.max()), "")
+                means = np.square(apart).reshape(len(apart), -1).mean(1)
+                self._keep(name, math.sqrt(means.max()), "")
 
     def _keep(self, name: str, difference: float, note: str) -> None:
         if difference > self._largest:

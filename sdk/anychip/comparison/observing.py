@@ -21,8 +21,8 @@ from anychip.recipe import Preprocess
 from anychip.retargeting import short_name
 
 Array = NDArray[Any]
-# `name`, and then `error` or else `digest` and `output N`. There may also be `labels`, `decoded`,
-# `tensor`, `alone N` (the outputs for the host's tensor), and the keys of `layers.summary`.
+# `name`, and then `error` or else `digest` and `output N`. There may also be `labels`, `rows`,
+# `decoded`, `tensor`, `alone N` (the outputs for the host's tensor), and `layers.summary`'s keys.
 Observation = Mapping[str, Array]
 _log = logging.getLogger(__name__)
 
@@ -96,6 +96,10 @@ class Observer:
             found |= _numbered("output", list(self._model({name: [image], **arrays})))
             arrays[name] = self._cpu.preprocess([image], self._fed).numpy()
         found |= _numbered("alone" if images else "output", runner.call_in_parts(arrays))
+        if runner.batched:
+            found["rows"] = np.array(
+                max([1, *(len(each) for each in arrays.values() if each.ndim > 1)])
+            )
         if probe := self._probe:
             parts = list(runner.parts(arrays, runner.fixed_batch or 1))
             found |= layers.summary((list(probe(part)) for part in parts), len(parts))

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from anychip._files import Path, replacing
-from anychip.comparison.results import TITLES, Comparison, Difference, Stage
+from anychip.comparison.results import TITLES, Comparison, Difference, Stage, percent
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -87,9 +87,7 @@ def _section(section: Element, difference: Difference) -> None:
         _add(section, "h3", "Error by layer")
         _plot(section, difference)
         _add(details := _add(section, "details"), "summary", "Every layer")
-        rows = [
-            (e.name, e.operator, f"{100 * e.error:.3g}%", e.overflow) for e in difference.layers
-        ]
+        rows = [(e.name, e.operator, percent(e.error), e.overflow) for e in difference.layers]
         _table(details, ("Layer", "Operator", "Error", "Overflow"), rows)
 
 
@@ -148,7 +146,7 @@ def _plot(section: Element, difference: Difference) -> None:
     for layer, (x, y) in zip(layers, points, strict=True):
         colour, radius = ("#cf222e", 5) if layer is first else ("#0969da", 3)
         dot = _add(svg, "circle", cx=x, cy=y, r=radius, fill=colour)
-        _add(dot, "title", f"{layer}: {100 * layer.error:.3g}%")
+        _add(dot, "title", f"{layer}: {percent(layer.error)}")
         if layer is first:
             text = layer.name + ": fp16 overflow" * bool(layer.overflow)
             label(text, x, max(y - 10, 10), "end" if x > width / 2 else "start", colour)

@@ -40,7 +40,9 @@ def distance(reference: Levels, other: Levels, coarse_colour: bool) -> float:
 def cause(reference: Levels, other: Levels, names: tuple[str, str]) -> str:
     """A sentence, or nothing if no usual fault fits."""
     if reference.shape != other.shape:
-        return f"It is {_size(other)}, not {_size(reference)}. Check the EXIF orientation."
+        is_turned = reference.shape[:2] == other.shape[1::-1]
+        advice = " Check the EXIF orientation." * is_turned
+        return f"It is {_size(other)}, not {_size(reference)}.{advice}"
     reference, other = reference.astype(np.float32), other.astype(np.float32)
     error = distance(reference, other, coarse_colour=True)
     if not 0 < error < math.inf:

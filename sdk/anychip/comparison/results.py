@@ -20,6 +20,12 @@ TITLES: Mapping[StageName, str] = {
 }
 
 
+def percent(share: float) -> str:
+    if share == math.inf:
+        return "infinite"
+    return f"{share:,.0%}" if share >= 1 else f"{100 * share:.3g}%"
+
+
 @attrs.frozen(kw_only=True)
 class Side:
     """A backend as it ran the model, now or when it was saved."""
@@ -71,9 +77,7 @@ class Stage:
     def _amount(self, value: float) -> str:
         if value == math.inf:
             return ""
-        return (
-            f"{value:.2f} levels" if self.name in ("decoded", "tensor") else f"{100 * value:.3g}%"
-        )
+        return f"{value:.2f} levels" if self.name in ("decoded", "tensor") else percent(value)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,7 @@
 """anychip.compare: opens the sides, and gives each input to all of them in turn."""
 
 import contextlib
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +23,8 @@ from anychip.errors import ArgumentError, InputError
 from anychip.recipe import Preprocess, RecipeSource, as_recipe
 from anychip.retargeting import bundle_for, share_out
 from anychip.spec import DeviceSpec
+
+_log = logging.getLogger(__name__)
 
 
 def compare(
@@ -80,6 +83,9 @@ def compare(
         sides = _told_apart([side for side, _ in found])
         for side in sides[max(1, len(specs)) :]:
             _check_alike(sides[0], side)
+        for side in sides[len(specs) :]:
+            if layers and not side.layers:
+                _log.warning("%s was saved with no layers. Save it with --layers.", side.backend)
         rows: Iterator[Sequence[Observation]] = zip(*(each for _, each in found), strict=True)
         write = (
             None if save is None else held.enter_context(saved.saving(save, sides[: len(specs)]))

@@ -162,3 +162,9 @@ def test_the_page_stands_alone_and_names_stay_text(plugin):
 def test_a_wrong_call(line, status, message):
     done = compare(line)
     assert (done.exit_code, message in done.stderr) == (status, True), done.stderr
+
+
+def test_a_side_that_was_saved_with_no_layers_is_named(caplog):
+    compare(f"{USUAL} -b cpu --save plain.zip")
+    compare(f"{USUAL} -b cpu --load plain.zip --layers")
+    assert "cpu (2) was saved with no layers" in caplog.text

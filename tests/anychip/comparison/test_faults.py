@@ -129,4 +129,22 @@ def test_tolerances_decide():
 def test_nan_on_both_sides_is_no_agreement_but_a_mask_is():
     model = networks.parse("(float[N, 2] x) => (float[N, 2] y) { y = Log(x) }")
     assert anychip.compare(model, np.array([[0, 2]], "f4"), ["cpu", "cpu"]).passed
-    assert not anychip.compare(model, np.array([[-1, 2]], "f4"), ["cpu", "cpu"]).passed
+    found = anychip.compare(model, np.array([[-1, 2]], "f4"), ["cpu", "cpu"])
+    assert not found.passed
+    assert found.differences[0].stages["outputs"].note.endswith("on the reference itself.")
+
+
+def test_one_bad_row_is_not_lost_among_many():
+    model = networks.parse(
+        """(float[N, 1] x) => (float[N] y) <float[1] lift = {2048}> {
+        [up] lifted = Add(x, lift)
+        [down] lowered = Sub(lifted, lift)
+        y = ReduceSum <keepdims = 0> (lowered, axis)
+    }""",
+        axis=np.array([1]),
+    )
+    rows = np.full((64, 1), 8, "f4")
+    rows[7] = 8.8  # Past 2,048 fp16 has only even numbers, so this comes back as 8.
+    (difference,) = anychip.compare(model, rows, ["cpu", "ascend-sim"], layers=True).differences
+    assert difference.stages["outputs"].error == pytest.approx(0.1, abs=0.001)
+    assert "The first layer to diverge is down (Sub)." in difference.verdict
