@@ -88,6 +88,29 @@ def test_a_baseline_of_format_1_fails_only_what_is_worse(mocker):
     assert "is no baseline" in command("bench model.onnx --baseline other.json").stderr
 
 
+def test_a_baseline_of_something_else_is_pointed_out(mocker):
+    found = json.loads(BASELINE.read_bytes()) | {"model": "tiny.onnx"}
+    mocker.patch.object(report, "benched", return_value=found)
+    done = command(f"bench tiny.onnx --baseline {shlex.quote(str(BASELINE))}")
+    assert (done.exit_code, done.stderr.count("differs")) == (0, 1)
+    assert "the model: it had model.onnx, and this run has tiny.onnx" in done.stderr
+
+
+def test_a_fallback_that_only_a_larger_batch_has_is_shown(mocker):
+    found = json.loads(BASELINE.read_bytes())
+    batches = found["results"][0]["batches"]
+    batches.append(batches[0] | {"batch_size": 4, "fallbacks": {"no png": 0.25}})
+    mocker.patch.object(report, "benched", return_value=found)
+    assert "Fallback, 0.25 for each item at batch 4: no png" in command("bench model.onnx").stdout
+
+
+def test_a_damaged_picture_is_named(device):
+    Path("cut.jpg").write_bytes(encode(photo(200, 150), "jpeg")[:900])
+    model = device.load("model.onnx", preprocess="recipe.yaml")
+    with pytest.raises(anychip.ImageError, match=r"cut\.jpg is a truncated"):
+        model(batch_of(model._runner, ["cut.jpg"], 2))
+
+
 def test_each_moment_counts_for_one_stage():
     events = [
         Event("copy", "network", 1, 1),

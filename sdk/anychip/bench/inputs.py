@@ -5,6 +5,7 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +16,17 @@ from anychip.labelled import Labelled, is_labelled
 from anychip.runner import Runner
 from anychip.signature import TensorSpec
 from anychip.testing.pictures import encode, photo
+
+
+@attrs.frozen
+class _File:
+    """In memory, so that no call waits for the disk, and with its name for errors."""
+
+    name: str
+    data: bytes
+
+    def read(self) -> bytes:
+        return self.data
 
 
 def made_up_photo(path: pathlib.Path) -> str:
@@ -50,7 +62,7 @@ def _items(runner: Runner, path: str) -> list[dict[str, Any]]:
     value = input_files.read(path, bool(runner.image))
     if isinstance(value, dict):
         return [runner.bind((value,), {})]
-    return [{first: Encoded.read(value).data if isinstance(value, str) else value}]
+    return [{first: _File(path, Encoded.read(value).data) if isinstance(value, str) else value}]
 
 
 def _made_up(spec: TensorSpec) -> NDArray[Any]:

@@ -48,28 +48,42 @@ def benched(
     return head | {"model": model, "inputs": said, "results": results}
 
 
-def read_baseline(path: str, specs: Sequence[DeviceSpec]) -> Figures:
-    report = read_document(path, is_json=True)
+def read_baseline(path: str, specs: Sequence[DeviceSpec]) -> Report:
+    report: Report = read_document(path, is_json=True)
     try:
         if report["format"] != FORMAT:
             raise ValueError
         check_version(path, report["format_version"], FORMAT_VERSION)
-        figures = _figures(report)
+        figures, _ = _figures(report), _conditions(report)
     except DAMAGE as error:
         raise FileError(f"{path} is no baseline. Make one with `anychip bench --json`.") from error
     if absent := {*map(short_name, specs)} - (present := {backend for backend, _ in figures}):
         raise ArgumentError(f"{path} has no {min(absent)}, only {' and '.join(sorted(present))}.")
-    return figures
+    return report
 
 
-def regressions(report: Report, baseline: Figures, tolerance: float) -> Iterator[str]:
+def regressions(report: Report, baseline: Report, tolerance: float) -> Iterator[str]:
     """The tails and the cold start are left out, as they are too noisy to fail a build by."""
+    earlier = _figures(baseline)
     for (backend, name), now in _figures(report).items():
-        if (before := baseline.get((backend, name))) is None:
+        if (before := earlier.get((backend, name))) is None:
             if name.startswith("p50"):
                 yield f"{backend}: the baseline has no {name}. Use its batch sizes."
         elif now > before * (1 + tolerance * ("fallbacks" not in name)):
             yield f"{backend}: {name} went from {before:.4g} to {now:.4g}."
+
+
+def changes(report: Report, baseline: Report) -> Iterator[str]:
+    """These fail nothing: a file may have moved, or a new model be held to an old one's speed."""
+    earlier = _conditions(baseline)
+    for name, now in _conditions(report).items():
+        if (before := earlier.get(name, now)) != now:
+            yield f"The baseline differs in {name}: it had {before}, and this run has {now}."
+
+
+def _conditions(report: Report) -> dict[str, str]:
+    devices = {f"the device of {each['backend']}": each["device"] for each in report["results"]}
+    return {"the model": report["model"], "the inputs": report["inputs"], **devices}
 
 
 def _figures(report: Report) -> Figures:

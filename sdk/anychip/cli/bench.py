@@ -71,7 +71,7 @@ def command(
     An INPUT is an image, a folder, or an .npy or .npz file. With none, one is made up.
     """
     from anychip.bench import plot as plotting
-    from anychip.bench.report import benched, read_baseline, regressions
+    from anychip.bench.report import benched, changes, read_baseline, regressions
 
     specs = list(map(DeviceSpec.parse, backends)) or [DeviceSpec.parse()]
     earlier = read_baseline(baseline, specs) if baseline else None
@@ -89,6 +89,8 @@ def command(
             _print(result)
     if plot:
         plotting.plot(found, plot)
+    for each in changes(found, earlier) if earlier else ():
+        click.echo(printable(each), err=True)
     for each in worse:
         report(each)
     if earlier and not worse:
@@ -105,8 +107,12 @@ def _print(result: dict[str, Any]) -> None:
     lines.append(f"Cold start: {_time(sum(cold.values()))} ({steps})")
     peaks = [f"{n / 2**20:,.0f} MiB on the {k}" for k, n in result["peak_memory"].items() if n]
     lines += [f"Peak memory: {', '.join(peaks)}"] * bool(peaks)
-    fallbacks = batches[0]["fallbacks"].items()
-    lines += [f"Fallback, {n:.3g} for each item: {why}" for why, n in fallbacks] or ["No fallbacks"]
+    fallbacks = {  # A larger batch has more of the inputs, and so may have other reasons.
+        why: f"Fallback, {n:.3g} for each item at batch {batch['batch_size']}: {why}"
+        for batch in batches
+        for why, n in batch["fallbacks"].items()
+    }
+    lines += fallbacks.values() or ["No fallbacks"]
     click.echo("\n".join(["", *map(printable, lines)]))
     rows = list(map(_cells, batches))
     print_table([list(row.values()) for row in rows], *rows[0])
@@ -126,6 +132,6 @@ def _cells(batch: dict[str, Any]) -> dict[str, str]:
 
 
 def _time(seconds: float) -> str:
-    if seconds >= 1:
+    if seconds >= 0.9995:  # Three digits would round it to 1e+03.
         return f"{seconds:.2f} s"
-    return f"{1e3 * seconds:.3g} ms" if seconds >= 1e-3 else f"{1e6 * seconds:.3g} us"
+    return f"{1e3 * seconds:.3g} ms" if seconds >= 0.9995e-3 else f"{1e6 * seconds:.3g} us"
