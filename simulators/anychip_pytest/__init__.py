@@ -54,13 +54,25 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test's own parametrize mark has the last word."""
-    marks = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args]
+    own = metafunc.definition.iter_markers("parametrize")
+    marks = [mark.args[0] if mark.args else mark.kwargs.get("argnames", ()) for mark in own]
     if "anychip_backend" in metafunc.fixturenames and not any(
         "anychip_backend" in m for m in marks
     ):
         config = metafunc.config
         if given := config.getoption("anychip_backend") or config.getini("anychip_backends"):
             metafunc.parametrize("anychip_backend", _specs(given), indirect=True, scope="session")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """A mark brings its fixture, ahead of the test's own set-up, but inside those that last."""
+    if isinstance(item, pytest.Function):
+        asked = [f"anychip_{name}" for name in _MODULES]
+        if marked := list(filter(item.get_closest_marker, asked)):
+            found = item._fixtureinfo.name2fixturedefs
+            lasting = [name for name, each in found.items() if each[-1].scope != "function"]
+            first = [name for name in item.fixturenames if name in lasting]
+            item.fixturenames = list(dict.fromkeys([*first, *marked, *item.fixturenames]))
 
 
 @pytest.hookimpl(wrapper=True)

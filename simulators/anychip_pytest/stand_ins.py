@@ -37,6 +37,8 @@ class StandIn:
     def fresh(self, node: Any) -> Iterator[Any]:
         settings: dict[str, Any] = {}
         for mark in reversed(list(node.iter_markers(f"anychip_{self._module}"))):
+            if mark.args:
+                raise TypeError(f"The mark {mark.name} takes only keywords, not {mark.args[0]!r}.")
             settings |= mark.kwargs
         faults, ignored = (_listed(settings.pop(key, ())) for key in ("faults", "ignore"))
         if unknown := {*ignored} - self._rules.keys():

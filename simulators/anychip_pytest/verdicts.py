@@ -30,7 +30,10 @@ def watching(node: Any, check: Check) -> Iterator[None]:
 
 def note_fixture(node: Any, function: Callable[..., Any]) -> None:
     """A user's fixture that is set up after ours may yet free what the test has left."""
-    if not function.__module__.startswith(("_pytest.", "anychip_pytest")):
+    is_xunit = getattr(function, "__name__", "").startswith(
+        "xunit_"
+    )  # pytest's wrapper of teardown_method
+    if is_xunit or not function.__module__.startswith(("_pytest.", "anychip_pytest")):
         for watch in node.stash.get(_WATCHES, ()):
             watch.waits_for_fixtures = True
 

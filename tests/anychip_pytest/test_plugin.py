@@ -13,7 +13,7 @@ def test_resize(anychip_device, anychip_backend):
     assert anychip_device.image(numpy.zeros((64, 64, 3), "u1")).resize(32, 32).width == 32
     assert anychip.open().spec.name == anychip_device.spec.name == anychip_backend.split(",")[0]
 
-@pytest.mark.parametrize("anychip_backend", ["ascend-sim"], indirect=True)
+@pytest.mark.parametrize(argnames="anychip_backend", argvalues=["ascend-sim"], indirect=True)
 def test_a_leak_under_a_device(anychip_device):
     acl = anychip_device.backend.simulator.acl
     acl.rt.set_device(0)
@@ -55,6 +55,24 @@ def test_fresh_with_a_fault(started, anychip_acl, anychip_ascend):
 def test_ignored(anychip_acl):
     assert acl.init() == 0
 
+@pytest.mark.anychip_acl(soc="Ascend310B1")
+class TestMarked:
+    def setup_method(self):
+        acl.init(), rt.set_device(0)
+
+    def teardown_method(self):
+        rt.reset_device(0), acl.finalize()
+
+    def test_only_marked(self):
+        assert (acl.get_soc_name(), rt.free(rt.malloc(64, 0)[0])) == ("Ascend310B1", 0)
+
+    def test_marked_leak(self):
+        rt.malloc(64, 0)  # marked
+
+@pytest.mark.anychip_acl("Ascend310B1")
+def test_no_keyword(anychip_acl):
+    pass
+
 @pytest.mark.anychip_pynq(board="ZCU104")
 def test_freed_buffer(anychip_pynq):
     assert Device.active_device.name == "ZCU104"
@@ -66,13 +84,18 @@ def test_fresh_board(anychip_pynq):
     assert (Device.active_device.name, Clocks.fclk0_mhz) == ("Pynq-Z1", 100)
 """
 IDLE = """
-import importlib.util, sys
+import importlib.util, pytest, sys
 
 def test_idle():
     assert "anychip_pytest" in sys.modules
     assert not {"anychip", "anychip_sim"} & {*sys.modules}
 
-def test_a_fixture_lends_the_module(anychip_acl):
+@pytest.fixture(scope="module")
+def lasting():
+    assert "acl" not in sys.modules
+
+@pytest.mark.anychip_acl
+def test_a_fixture_lends_the_module(anychip_acl, lasting):
     assert __import__("acl.rt") is anychip_acl
 
 def test_and_takes_it_back():
@@ -112,6 +135,8 @@ def test_raw_code_fails_at_its_own_line(run):
     for name, start, part in [
         ("test_leak", "failure", f"{place('leaks')}leak] acl.rt.malloc"),
         ("test_leak_past_a_fixture", "error", "[leak] acl.rt.malloc"),
+        ("test_marked_leak", "error", place("marked")),
+        ("test_no_keyword", "error", "takes only keywords"),
         ("test_finding", "failure", place("twice")),
         ("test_own_failure", "failure", "acl.rt.malloc: thread MainThread has no context"),
         ("test_freed_buffer", "failure", place("freed")),
@@ -119,7 +144,7 @@ def test_raw_code_fails_at_its_own_line(run):
         said = found.pop(name)
         assert (said.startswith(start), part in said) == (True, True), said
     assert found == dict.fromkeys(
-        ["test_fresh_with_a_fault", "test_ignored", "test_fresh_board"], ""
+        ["test_fresh_with_a_fault", "test_ignored", "test_only_marked", "test_fresh_board"], ""
     )
 
 
