@@ -43,10 +43,12 @@ def _job(device: Device) -> str:
     if device.capabilities.float_models:
         side, jpeg = networks.SIDE, encode(photo(320, 240), "jpeg")
         recipe = Preprocess(side, side, "letterbox")
-        _agree(device, networks.classifier(), jpeg, preprocess=recipe, options={"cache": False})
-        logits = device.load(networks.classifier(), cache=False)(
-            ones := np.ones((1, 3, side, side), "f4")
-        )
+        model = networks.classifier()
+        both: list[str | DeviceSpec] = ["cpu", device.spec]
+        found = compare(model, jpeg, both, preprocess=recipe, options={"cache": False}, quiet=True)
+        if not found:
+            raise DeviceError(f"{found} Run the conformance suite.")
+        logits = device.load(model, cache=False)(ones := np.ones((1, 3, side, side), "f4"))
         if not np.allclose(logits[0], networks.classify(ones), atol=0.05):
             raise DeviceError("A small model's outputs are not NumPy's. Run the conformance suite.")
         return "decoded a JPEG, prepared it, and compiled and ran a model"
@@ -58,11 +60,6 @@ def _job(device: Device) -> str:
     if not np.array_equal(scores, networks.quantised_scores(rows)):
         raise DeviceError("A quantised model's outputs are not NumPy's. Run the conformance suite.")
     return "compiled and ran a quantised model"
-
-
-def _agree(device: Device, model: object, given: object, **arguments: Any) -> None:
-    if not (found := compare(model, [given], ["cpu", device.spec], quiet=True, **arguments)):
-        raise DeviceError(f"{found} Run the conformance suite.")
 
 
 def _versions(spec: DeviceSpec) -> dict[str, str]:
