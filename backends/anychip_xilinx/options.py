@@ -73,4 +73,6 @@ def _setting(layer: str, key: Any, value: Any) -> tuple[str, Any]:
     if name.upper() in ("PE", "SIMD") and layer != "Defaults":
         what = f"{name} of {layer}"
         return name.upper(), integer(what, _number(what, value, 1, _WIDEST_INPUT))
+    if isinstance(value, str) and value.strip().isidentifier():  # FINN's keywords are lower case.
+        return name, value.strip().lower()
     return name, int(value) if isinstance(value, bool) else value

@@ -1,7 +1,8 @@
-"""YAML and JSON files as plain data."""
+"""YAML, JSON and text files as plain data."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import chain, islice
 from typing import Any
 
 import yaml
@@ -18,15 +19,32 @@ def read_document(path: Path, *, is_json: bool = False) -> Any:
     with reading(path, limit) as file:
         data = file.read(limit)
     try:
-        if is_json:
-            return json.loads(data, object_pairs_hook=_without_repeats)
-        return yaml.load(data, _Loader)
+        if not is_json:
+            return yaml.load(data, _Loader)
+        document = json.loads(data, object_pairs_hook=_without_repeats)
+        _check_extent(document, _inner_values, limit)
+        return document
     except RecursionError:
-        raise FileError(f"{path} is nested too deeply. Check that it is the right file.") from None
+        raise FileError(
+            f"{path} is nested too deeply: the limit is {limits.DOCUMENT_DEPTH} levels. "
+            "Check that it is the right file."
+        ) from None
     except (ValueError, yaml.YAMLError) as error:
         problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         kind = "JSON" if is_json else "YAML"
         raise FileError(f"{path} is not valid {kind}: {problem}. Mend it there.") from error
+
+
+def read_lines(path: Path, limit: int = limits.JSON_BYTES) -> list[tuple[int, str]]:
+    """With their numbers, and without empty lines or a spreadsheet's empty rows."""
+    with reading(path, limit) as file:
+        data = file.read(limit)
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise FileError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    numbered = enumerate(map(str.strip, lines), 1)
+    return [(number, line) for number, line in numbered if line.strip(",;\t ")]
 
 
 def write_document(path: Path, data: dict[str, Any]) -> None:
@@ -51,9 +69,35 @@ def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     return mapping
 
 
+def _check_extent(top: Any, inner: Callable[[Any], Iterable[Any]], room: int) -> None:
+    """YAML's aliases let a few lines stand for billions of values, or contain themselves."""
+    level, left = [top], room
+    for _ in range(limits.DOCUMENT_DEPTH + 1):
+        level = list(islice(chain.from_iterable(map(inner, level)), left + 1))
+        left -= len(level)
+        if left < 0:
+            raise ValueError(f"its aliases stand for more than {room:,} values")
+        if not level:
+            return
+    raise RecursionError
+
+
+def _inner_values(value: Any) -> Iterable[Any]:
+    return value.values() if type(value) is dict else value if type(value) is list else ()
+
+
+def _inner_nodes(node: yaml.Node) -> Iterable[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return chain.from_iterable(node.value)
+    return node.value if isinstance(node, yaml.SequenceNode) else ()  # type: ignore[no-any-return]
+
+
 class _Loader(yaml.SafeLoader):
-    """PyYAML lets the second of two equal keys win in silence."""
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check_extent(node, _inner_nodes, limits.YAML_BYTES)
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML lets the second of two equal keys win in silence.
         _without_repeats([(k.value, v) for k, v in node.value if isinstance(k, yaml.ScalarNode)])
         return super().construct_mapping(node, deep)

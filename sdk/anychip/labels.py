@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from anychip import limits
 from anychip._checks import brief
-from anychip._documents import read_document
-from anychip._files import Path, path_text, reading
+from anychip._documents import read_document, read_lines
+from anychip._files import Path, path_text
 from anychip.errors import FileError
 
 _INDEX = r"(?P<index>\d{1,7})(?:\.0)?"  # Spreadsheets write whole numbers with a point.
@@ -32,18 +31,19 @@ def read_labels(path: Path) -> list[str]:
     if suffix in (".json", ".yaml", ".yml"):
         pairs = _from_document(read_document(path), path)
     else:
+        lines = [line for _, line in read_lines(path) if not line.startswith("# ")]
         try:
-            pairs = _from_lines(_lines(path), is_table=suffix in (".csv", ".tsv"))
+            pairs = _from_lines(lines, is_table=suffix in (".csv", ".tsv"))
         except csv.Error as error:
             raise FileError(f"{path} is no list of names ({error}). Check the path.") from error
-    if not pairs:
+    if not any(name for _, name in pairs):
         raise FileError(f"{path} has no class names. Write one on each line.")
     names: dict[int, str] = {}
     for index, name in pairs:
         if index in names:
             raise FileError(f"{path} names class {index} twice. Keep one.")
         names[index] = name
-    return [names.get(index, str(index)) for index in range(max(names) + 1)]
+    return [names.get(index) or str(index) for index in range(max(names) + 1)]
 
 
 def _from_document(document: Any, path: Path) -> list[tuple[int, str]]:
@@ -80,19 +80,8 @@ def _is_index(value: object) -> bool:
     return type(value) in (str, int) and re.fullmatch(_INDEX, str(value)) is not None
 
 
-def _lines(path: Path) -> list[str]:
-    with reading(path, limits.JSON_BYTES) as file:
-        data = file.read(limits.JSON_BYTES)
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise FileError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    lines = (line.strip() for line in text.splitlines())
-    return [line for line in lines if line.strip(",;\t ") and not line.startswith("# ")]
-
-
 def _from_lines(lines: list[str], is_table: bool) -> list[tuple[int, str]]:
-    if table := _under_header(lines):
+    if (table := _under_header(lines)) is not None:
         return table
     # One line is a row, or a list as Python prints it, unless it is a lone "0 person".
     if len(lines) == 1 and not re.match(r"0\W+[^\W\d]", lines[0]):
@@ -118,7 +107,8 @@ def _under_header(lines: list[str]) -> list[tuple[int, str]] | None:
     """The rows of a table whose header, perhaps under a title, has an index and a name column."""
     for start in range(min(len(lines), 5)):
         for separator in ",;\t|":
-            rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            spaced = (f"{line} " for line in lines[start:])  # A quoted cell may run over lines.
+            rows = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
             header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in next(rows)]
             indices = [i for i, cell in enumerate(header) if cell in _INDEX_COLUMNS]
             names = [header.index(cell) for cell in _NAME_COLUMNS if cell in header]

@@ -41,6 +41,7 @@ def test_the_usual_forms(tmp_path, name, text):
         ("20 km/h\n30 km/h\n", ["20 km/h", "30 km/h"]),
         ("1 euro\n2 euro\n5 euro\n", ["1 euro", "2 euro", "5 euro"]),
         ("0 person", ["person"]),
+        ('id,name\n0,"tabby\ncat"\n1,\n', ["tabby cat", "1"]),
         ("0,person", ["person"]),
         ("0,1,2", ["0", "1", "2"]),
         ("0 person\n2 car\n", ["person", "1", "car"]),
@@ -55,6 +56,8 @@ def test_numbers_in_names(tmp_path, text, names):
     ("name", "content", "message"),
     [
         ("l.txt", b"\n\n", "no class names"),
+        ("l.csv", b"index,name\n", "no class names"),
+        ("l.csv", b"index,name\n0,\n1,\n", "no class names"),
         ("l.txt", b"0 a\n0 b\n", "class 0 twice"),
         ("l.txt", "café".encode("cp1252"), "Save it as UTF-8"),
         ("l.yaml", b"[yes, no]", "quoted names"),

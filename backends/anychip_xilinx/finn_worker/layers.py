@@ -49,6 +49,10 @@ def _check_settings(name: str, layer: Any, settings: dict[str, Any]) -> None:
     for key, value in settings.items():
         if key not in known:
             raise Refusal(f"the folding sets {key}, which {name} does not have.")
+        for allowed in known[key][3:]:
+            if value not in list(allowed):
+                choices = sorted(allowed, key=str)
+                raise Refusal(f"{key} of {name} is {value!r}, but must be one of {choices}.")
         for size in [layer.get_nodeattr(each) for each in _DIVIDES.get(key, ()) if each in known]:
             divisors = [number for number in range(1, size + 1) if size % number == 0]
             if value not in divisors:

@@ -121,7 +121,7 @@ def pass_over(
             data=data,
             examples=as_examples(data, "detection"),
             batch_size=integer("batch_size", batch_size, 1),
-            seed=seed,
+            seed=None if seed is None else integer("seed", seed, 0),
             pictures=Pictures(device, as_recipe(recipe)),
         )
         for batch in feed.batches():

@@ -46,6 +46,7 @@ def check_boxes_cover_their_colours(images, boxes):
         (coco, read_coco, "data", "labels.json", "labels.json", None),
         (yolo, read_yolo, ".", ".", ".", None),
         (yolo, read_yolo, "images", "labels", ".", None),
+        (yolo, read_yolo, "VOC2007/JPEGImages", "VOC2007/labels", ".", None),
         (yolo, read_yolo, "Images/val", "Labels/val", ".", "val"),
         (yolo, read_yolo, "images/val", "labels/val", "images/val", None),
         (yolo, read_yolo, "valid/images", "valid/labels", ".", "val"),

@@ -78,7 +78,7 @@ def _pictures_folder(file: Path) -> Path:
 
 def _parsed(document: Any, file: Path, folder: Path) -> tuple[list[LabelledImage], list[str]]:
     """Ids are compared as text, since tools mix 1 and "1"."""
-    names = {str(each["id"]): str(each["name"]) for each in document["categories"]}
+    names = {str(each["id"]): str(each["name"]).strip() for each in document["categories"]}
     places = {key: at for at, key in enumerate(sorted(names, key=lambda key: (len(key), key)))}
     boxes: dict[str, list[Any]] = {str(each["id"]): [] for each in document["images"]}
     if len(boxes) < len(document["images"]):

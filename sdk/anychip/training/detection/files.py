@@ -10,19 +10,13 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from anychip import limits
-from anychip._files import reading
+from anychip._documents import read_lines
 from anychip.errors import FileError
 
 
 def lines_of(path: Path, limit: int = limits.JSON_BYTES) -> list[tuple[int, str]]:
     """With their numbers, and without empty lines and comments."""
-    with reading(path, limit) as file:
-        try:
-            lines = file.read().decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise FileError(f"{path} is not UTF-8 text. Save it as that.") from error
-    numbered = ((number, line.strip()) for number, line in enumerate(lines, 1))
-    return [(n, line) for n, line in numbered if line.strip(",; \t") and not line.startswith("#")]
+    return [(number, line) for number, line in read_lines(path, limit) if line[0] != "#"]
 
 
 def as_float(value: Any) -> float:

@@ -83,7 +83,7 @@ class _Annotation:
         """None for XML of another kind."""
         with reading(file, limits.IMAGE_LABEL_BYTES) as opened:
             try:
-                root = ElementTree.parse(opened).getroot()
+                root = ElementTree.fromstring(opened.read().lstrip())
             except (ElementTree.ParseError, ValueError, LookupError) as error:
                 raise FileError(f"{file} is not valid XML ({error}). Mend it there.") from error
         for element in root.iter():

@@ -17,6 +17,7 @@ from anychip.training.detection.files import Index, as_float, lines_of
 
 _DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 _NAME_FILES = (*_DESCRIPTIONS, "classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_PICTURE_FOLDERS = ("images", "jpegimages")  # Darknet's own script keeps VOC's name.
 _LARGEST_FRACTION = 2  # A box may overhang its picture, but one in pixels is far past this.
 _MOST_CLASSES = 100_000
 
@@ -106,9 +107,8 @@ def _pictures(place: Path) -> list[Path]:
 def _label_files(pictures: Path) -> dict[str, Path]:
     """By stem: those beside the pictures, and those under `labels` in place of `images`."""
     folders = [pictures, *filter(None, [child(pictures, "labels")])]
-    if images := next(
-        (p for p in (pictures, *pictures.parents) if p.name.lower() == "images"), None
-    ):
+    above = (pictures, *pictures.parents)
+    if images := next((p for p in above if p.name.lower() in _PICTURE_FOLDERS), None):
         labels = child(images.parent, "labels")
         for part in pictures.relative_to(images).parts:
             labels = child(labels, part)
