@@ -17,9 +17,10 @@ from anychip_sim.ascend.binding import FUNCTIONS
 from anychip_sim.ascend.chips import CHIPS
 from anychip_sim.ascend.rules import RULES
 from anychip_sim.xilinx.rules import RULES as BOARD_RULES
+from tests import api_reference
 from tests.helpers import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 STAND_IN = """(float[N, 3, 224, 224] image) => (float[N, 1000] logits) {
     means = ReduceMean <axes = [2, 3], keepdims = 0> (image)
     logits = MatMul(means, weights)
@@ -50,6 +51,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for line in re.findall(r"^anychip (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
         result = CliRunner().invoke(main, shlex.split(line))
         assert result.exit_code == 0, result.output
+
+
+def test_the_public_api_is_as_the_reference_lists_it():
+    """After adding to it, run `python -m tests.api_reference`. Nothing may leave it."""
+    assert api_reference.reference().splitlines() == api_reference.PAGE.read_text().splitlines()
 
 
 def test_links_lead_somewhere():

@@ -9,6 +9,8 @@ import numpy as np
 
 from anychip.errors import UnavailableError
 
+__all__ = ["import_chainer", "import_onnx_chainer"]
+
 _SCALAR_TYPES = {
     "int": [np.int8, np.int16, np.int32, np.int64],
     "float": [np.float16, np.float32, np.float64, np.longdouble],
