@@ -4,19 +4,20 @@ NATIVE := $(wildcard backends/*/native/* sdk/*/*/native/* simulators/*/*/native/
 DEMO_ENV := $(if $(filter cuda-sim%,$(ANYCHIP_BACKEND)),.venv-cuda,.venv)
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install finn demo demo-fpga test test-gpu test-neon bench
+.PHONY: install finn demo demo-fpga test lint test-wheel test-gpu test-neon bench
 
 install: .venv/installed
 
 # torch goes in first and by its exact version, so that no other package picks one. Chainer's setup
 # needs the older setuptools that Brevitas has just brought. OpenVINO, which the example backend
-# needs, goes in without its telemetry package.
+# needs, goes in without its telemetry package. A CUDA build of torch brings Triton: see below.
 .venv/installed: setup.cfg setup.py pyproject.toml $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	$(BIN)/python -m pip install --quiet --no-build-isolation chainer==7.8.1
 	$(BIN)/python -m pip install --quiet --no-deps openvino
+	$(BIN)/python -m pip uninstall --quiet --quiet --yes triton
 	touch $@
 
 # Triton crashes beside TensorFlow, so it gets an environment of its own, which borrows the rest
@@ -47,12 +48,25 @@ demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/python -m examples.classify
 
 test: .venv/installed .venv-cuda/installed .venv/finn-drivers finn
+	$(MAKE) --jobs 2 --output-sync lint test-wheel
+	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
+	.venv-cuda/bin/python $(PYTEST) tests/anychip_cuda
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
-	.venv-cuda/bin/python $(PYTEST) tests/anychip_cuda
+
+# The wheel is built from the sdist, which so is checked too, and runs outside the checkout.
+test-wheel:
+	rm -rf dist
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && \
+	$(PYTHON) -m venv $$work/venv && \
+	$$work/venv/bin/pip install --quiet build && \
+	$$work/venv/bin/python -m build --quiet && \
+	$$work/venv/bin/pip install --quiet --no-compile dist/*.whl && \
+	cd $$work && ANYCHIP_CACHE_DIR=cache venv/bin/python -I '$(CURDIR)/tests/installed/main_job.py'
 
 # For a real card, with the Python of a CUDA PyTorch image. It downloads nothing.
 test-gpu: export PYTHONPATH := $(CURDIR)/build/gpu

@@ -147,6 +147,7 @@ def test_the_command_line_shows_steps_and_inspect_shows_layers(tmp_path):
     ("folding", "message"),
     [
         ({"MVAU_0": {"PE": 2}}, "names MVAU_0, but the layers are MVAU_hls_0, MVAU_hls_1"),
+        ({"MVAU_hls_1": {"ram_style": "bram"}}, r"is 'bram', but must be one of \['auto', 'block'"),
         ({"MVAU_hls_1": {"PE": 4}}, r"PE of MVAU_hls_1 is 4, but must be one of \[1, 2, 3, 6\]"),
     ],
 )
