@@ -1,9 +1,8 @@
 """Spreads the pictures of a batch over the cores."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+
+from anychip.hal import Helpers
 
 
 class Workers:
@@ -11,11 +10,7 @@ class Workers:
 
     def __init__(self, threads: int) -> None:
         self._helpers = threads - 1
-        self._start()
-
-    def _start(self) -> None:
-        self._process = os.getpid()
-        self._pool = ThreadPoolExecutor(max(self._helpers, 1), "anychip-cpu")
+        self._pool = Helpers(self._helpers, "anychip-cpu")
 
     def each(self, task: Callable[[int], None], count: int) -> None:
         """Call `task` with 0 to count - 1. If any fail, raise the error of the lowest."""
@@ -35,19 +30,15 @@ class Workers:
                 if errors:
                     return
 
-        if self._process != os.getpid():  # A forked child has the pool but not its threads.
-            self._start()
         helping = []
         try:
-            with suppress(RuntimeError):  # Pools take no work once the main thread has returned.
-                helping += [self._pool.submit(work) for _ in range(min(self._helpers, count - 1))]
+            helping += [self._pool.submit(work) for _ in range(min(self._helpers, count - 1))]
             work()
         finally:
             for _ in indices:  # After Ctrl-C, leave the helpers nothing more to take.
                 pass
             for helper in helping:
-                if not helper.cancel():
-                    helper.result()
+                helper.result()
         try:
             if errors:
                 raise errors[min(errors)]
@@ -55,5 +46,4 @@ class Workers:
             errors.clear()  # or the traceback would keep itself, and the batch, alive
 
     def close(self) -> None:
-        with suppress(RuntimeError):  # The garbage collector may call this on a helper thread.
-            self._pool.shutdown()
+        self._pool.close()

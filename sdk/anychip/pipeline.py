@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anychip import sources
+from anychip._helpers import Helpers
 from anychip.batch import Batch
 from anychip.errors import DeviceError, Error, InputError
 from anychip.outputs import Outputs
@@ -46,22 +47,17 @@ class Pipeline:
         self._inputs_error: Exception | None = None
 
     def outputs(self, inputs: Iterable[Any]) -> Iterator[Outputs]:
-        with ThreadPoolExecutor(1, "anychip-map") as ahead:
+        with closing(Helpers(1, "anychip-map")) as ahead:
             current = None
             for items in self._batches(inputs):
-                previous, current = current, (items, self._start(ahead, items))
+                task = ahead.submit(functools.partial(self._prepare, items))
+                previous, current = current, (items, task.result)
                 if previous:
                     yield from self._deliver(*previous)
             if current:
                 yield from self._deliver(*current)
         if self._inputs_error:
             raise self._inputs_error
-
-    def _start(self, ahead: ThreadPoolExecutor, items: Sequence[_Item]) -> Callable[[], Prepared]:
-        try:
-            return ahead.submit(self._prepare, items).result
-        except RuntimeError:  # Pools take no work once the main thread has returned.
-            return functools.partial(self._prepare, items)
 
     def _batches(self, inputs: Iterable[Any]) -> Iterator[list[_Item]]:
         items: list[_Item] = []

@@ -4,9 +4,12 @@ The SDK checks every argument and works out every size before a backend sees it.
 translates to its vendor's calls, and declares its limits as data.
 """
 
+import os
+
 from anychip._checks import brief, choice, choices_for, first_line, flag, integer
 from anychip._cores import usable_cores
 from anychip._documents import read_document
+from anychip._helpers import Helpers
 from anychip._imports import check_triton_can_load
 from anychip.agreement import mostly_differ
 from anychip.bundle import Bundle
@@ -30,6 +33,9 @@ from anychip.signature import Signature, TensorSpec
 from anychip.spec import DeviceSpec
 from anychip.tables import Table
 from anychip.trace import span
+
+# Backends load ONNX Runtime after this. Its uploader's thread would hang every forked child's exit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "HOST_OPTIONS",
@@ -56,6 +62,7 @@ __all__ = [
     "Framework",
     "Graph",
     "Half",
+    "Helpers",
     "Imported",
     "Job",
     "JpegHeader",

@@ -1,0 +1,83 @@
+"""Threads that work ahead of a caller.
+
+Ctrl-C can cut into `concurrent.futures` while it holds a lock, and the pool then hangs. These use
+only locks and queues that are written in C, and a caller never waits for a task to be started.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Task(Generic[T]):
+    """Whichever thread comes first does it."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = [work]
+        self._result: list[T] = []
+        self._error: list[Exception] = []
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    def run(self) -> None:
+        if self._process != os.getpid():  # The lock's holder did not come through the fork.
+            self._lock, self._process = threading.Lock(), os.getpid()
+        with self._lock:
+            if self._work:
+                try:
+                    self._result.append(self._work[0]())
+                except Exception as error:
+                    self._error.append(error)
+                self._work.clear()
+
+    def result(self) -> T:
+        """Once only, so that the task keeps no batch alive."""
+        self.run()
+        if self._error:
+            raise self._error.pop()
+        return self._result.pop()
+
+
+class Helpers:
+    """Up to `count` threads, started as they are needed."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._count, self._name = count, name
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def submit(self, work: Callable[[], T]) -> Task[T]:
+        if self._process != os.getpid():  # A forked child has none of the threads.
+            self._reset()
+        if len(self._threads) < self._count:
+            thread = threading.Thread(None, _serve, self._name, [self._tasks], daemon=True)
+            with suppress(RuntimeError):  # No more threads can start, so the caller does the work.
+                thread.start()
+                self._threads.append(thread)
+        task = Task(work)
+        if self._threads:
+            self._tasks.put(task)
+        return task
+
+    def close(self) -> None:
+        self._tasks.put(None)
+        # The garbage collector may call this on a helper, or once daemon threads are frozen.
+        if threading.current_thread() not in self._threads and not sys.is_finalizing():
+            for thread in self._threads:
+                thread.join()
+
+
+def _serve(tasks: SimpleQueue[Task[Any] | None]) -> None:
+    while task := tasks.get():
+        task.run()
+        del task
+    tasks.put(None)  # for the next thread
