@@ -5,9 +5,10 @@ never waits for itself, and no Python code runs as a weak reference's callback, 
 would be lost.
 """
 
-import sys
+import functools
 import time
 import weakref
+from collections.abc import Callable
 from threading import get_ident
 from typing import Any, Generic, TypeVar
 
@@ -30,24 +31,32 @@ class Lifetime:
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._depths: dict[int, int] = {}  # Only a thread itself changes its entry.
+        self._calls: dict[weakref.ref[Any], int] = {}  # the thread of each running block
         self._held: set[weakref.ref[Held[Any]]] = set()
+        self._is_torn = False
         self.closed = False
 
-    def __enter__(self) -> None:
-        # Announce first, then look: `end` does the reverse, so one of the two sees the other.
-        thread = get_ident()
-        self._depths[thread] = self._depths.get(thread, 0) + 1
-        if self.closed:
-            self.__exit__(None, None, None)
-            raise self._closed_error()
+    @property
+    def __exit__(self) -> Callable[[object, BaseException | None, object], None]:
+        """A block counts as running for as long as its `with` statement holds this object.
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        thread = get_ident()
-        if self._depths[thread] == 1:
-            del self._depths[thread]
-        else:
-            self._depths[thread] -= 1
+        Ctrl-C could skip any code that marked the end. The statement fetches this before it calls
+        `__enter__`, and `end` closes before it looks, so one of the two sees the other.
+        """
+        thread, token = get_ident(), functools.partial(Lifetime._explain, self)
+        self._calls[weakref.ref(token, self._calls.pop)] = thread
+        return token
+
+    def __enter__(self) -> None:
+        if self.closed:
+            raise self._closed_error()
+        if self._is_torn:
+            raise DeviceError(
+                f"This process was forked while another thread was using {self._device}, so its "
+                "copy is unusable. Open a device in the child, or start the child with spawn."
+            )
+
+    def _explain(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if error is None:
             return
         if isinstance(error, MemoryError):
@@ -69,12 +78,20 @@ class Lifetime:
     def end(self) -> None:
         """Refuse new calls, wait for other threads' calls, then let go of everything held."""
         self.closed = True
-        while (self._depths.copy().keys() - {get_ident()}) & sys._current_frames().keys():
+        while self._is_used_elsewhere():
             time.sleep(0.001)
         references, self._held = self._held.copy(), set()
         for reference in references:
             if held := reference():
                 del held.value
+
+    def forked(self) -> list[object]:
+        """In the child, where a call that was cut off keeps its locks. Gives all that is held."""
+        self._is_torn |= self._is_used_elsewhere()
+        return [getattr(reference(), "value", None) for reference in self._held.copy()]
+
+    def _is_used_elsewhere(self) -> bool:
+        return bool({*self._calls.copy().values()} - {get_ident()})
 
     def _closed_error(self) -> ClosedError:
         return ClosedError(

@@ -1,6 +1,7 @@
 """Sends each step to the chip or, where the chip cannot do it, to the host."""
 
 import atexit
+import ctypes
 import os
 import threading
 import weakref
@@ -37,6 +38,7 @@ from anychip.stats import Stats
 from anychip.trace import span
 
 T = TypeVar("T")
+_runtimes: "set[weakref.ref[Runtime]]" = set()
 
 
 class Runtime:
@@ -61,6 +63,7 @@ class Runtime:
         )
         # weakref's own exit hook may be older than a vendor library's, and so run after it.
         atexit.register(self._tear_down)
+        _runtimes.add(weakref.ref(self, _runtimes.discard))
 
     def close(self) -> None:
         with self._closing:
@@ -148,6 +151,11 @@ class Runtime:
                 self._drivers.append(find_backend(DeviceSpec("cpu")).open())
             return self._drivers[-1]
 
+    def _forked(self) -> None:
+        self._lock, self._closing = threading.RLock(), threading.RLock()
+        # Freeing an inherited model, even at exit, joins threads that the child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([self._drivers, self.lifetime.forked()]))
+
     def _on_chip(self, surface: Surface, share: bool = True) -> Surface:
         if not isinstance(surface, Pixels):
             return surface
@@ -224,3 +232,12 @@ def _tear_down(lifetime: Lifetime, drivers: Sequence[Driver[Any]], owner: int) -
     with ExitStack() as stack:
         for driver in drivers:
             stack.callback(driver.close)
+
+
+def _after_fork() -> None:
+    for reference in _runtimes.copy():
+        if runtime := reference():
+            runtime._forked()
+
+
+os.register_at_fork(after_in_child=_after_fork)
