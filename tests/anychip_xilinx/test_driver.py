@@ -131,8 +131,8 @@ def test_a_process_notices_that_another_has_had_the_fpga(tmp_path):
         board.Model(tmp_path, pynq=theirs.pynq, turns=Turns(lock)).close()
         model(sample_rows(1))
         assert ours.downloads == 2
-    with Turns(lock), open(lock) as file, pytest.raises(BlockingIOError):
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with open(lock) as file, pytest.raises(BlockingIOError):
+        Turns(lock).take(lambda: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB))
 
 
 def test_running_out_of_contiguous_memory_frees_what_was_taken():

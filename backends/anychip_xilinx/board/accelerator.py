@@ -38,7 +38,7 @@ class _Stream:
 
 
 class Accelerator:
-    """Use it inside `with turns`. Several can share one FPGA."""
+    """Use it inside `turns.take`. Several can share one FPGA."""
 
     def __init__(
         self,

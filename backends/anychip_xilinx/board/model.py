@@ -24,6 +24,7 @@ DEFAULT_TIMEOUT = 10.0
 
 _HOME = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 THIS_BOARD = Turns()
+os.register_at_fork(after_in_child=THIS_BOARD.reset)
 
 
 def read_design(folder: str) -> dict[str, Any]:
@@ -78,11 +79,12 @@ class Model:
         self._before = [load_stage(folder, keys) for keys in design["before"]]
         self._after = [load_stage(folder, keys) for keys in design["after"]]
         self._turns, self._closed = turns, False
-        with turns:
-            pynq = pynq or importlib.import_module("pynq")
-            self._accelerator = Accelerator(
-                pynq, folder, design["accelerator"], timeout, turns, span
-            )
+
+        def program() -> Accelerator:
+            module = pynq or importlib.import_module("pynq")
+            return Accelerator(module, folder, design["accelerator"], timeout, turns, span)
+
+        self._accelerator = turns.take(program)
 
     def __enter__(self) -> Model:
         return self
@@ -101,9 +103,7 @@ class Model:
             return [np.empty((0, *spec["shape"][1:]), spec["dtype"]) for spec in self.outputs]
         for stage in self._before:
             arrays = stage(arrays)
-        with self._turns:
-            self._check_open()
-            arrays = self._accelerator.run(arrays)
+        arrays = self._turns.take(lambda: self._if_open().run(arrays))
         for stage in self._after:
             arrays = stage(arrays)
         return [
@@ -113,18 +113,16 @@ class Model:
 
     def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
         """Replace a layer's runtime weights with 32-bit words, as FINN's .dat files list them."""
-        with self._turns:
-            self._check_open()
-            self._accelerator.write_weights(layer, words)
+        self._turns.take(lambda: self._if_open().write_weights(layer, words))
 
     def close(self) -> None:
-        with self._turns:
-            self._closed = True
-            self._accelerator.close()
+        self._closed = True
+        self._turns.take(self._accelerator.close)
 
-    def _check_open(self) -> None:
+    def _if_open(self) -> Accelerator:
         if self._closed:
             raise BoardError("The model is closed. Make another.")
+        return self._accelerator
 
 
 def _checked(value: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
