@@ -69,6 +69,10 @@ class Card:
                 f"The GPU is out of memory ({cause[:120]}). Use smaller batches, or drop images, "
                 "batches and models. The device is still usable."
             )
+        if "in forked subprocess" in cause:
+            return DeviceError(
+                "A forked child cannot use CUDA once its parent has. Start it with spawn."
+            )
         if _CUDA_ERROR.search(cause):
             return DeviceError(
                 f"{cause[:300]}. If the next call fails too, CUDA has disabled this process's "

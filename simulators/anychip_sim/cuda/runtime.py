@@ -8,6 +8,7 @@ from typing import Any
 from anychip_sim.cuda.graphs import CUDAGraph
 
 __all__ = ["CUDAGraph"]
+_STARTED_IN = os.getpid()
 
 
 class Stream:
@@ -26,7 +27,16 @@ def current_stream(device: Any = None) -> Stream:
 
 
 default_stream = current_stream
-stream = device = contextlib.nullcontext
+stream = contextlib.nullcontext
+
+
+def device(device: Any) -> contextlib.nullcontext[None]:
+    if os.getpid() != _STARTED_IN:
+        raise RuntimeError(
+            "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, "
+            "you must use the 'spawn' start method"
+        )
+    return contextlib.nullcontext()
 
 
 def device_count() -> int:
