@@ -89,13 +89,13 @@ def _inner_values(value: Any) -> Iterable[Any]:
 def _inner_nodes(node: yaml.Node) -> Iterable[yaml.Node]:
     if isinstance(node, yaml.MappingNode):
         return chain.from_iterable(node.value)
-    return node.value if isinstance(node, yaml.SequenceNode) else ()  # type: ignore[no-any-return]
+    return node.value if isinstance(node, yaml.SequenceNode) else ()
 
 
 class _Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         _check_extent(node, _inner_nodes, limits.YAML_BYTES)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # PyYAML lets the second of two equal keys win in silence.
