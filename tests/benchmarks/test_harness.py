@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks import plot, report
 from benchmarks.harness import Peer, Result, Target, race
 from benchmarks.images import same_levels
 from tests.helpers import ROOT, python
@@ -38,3 +39,10 @@ def test_every_image_path_agrees_with_its_peers():
     document = json.loads(done.stdout)
     assert document["machine"]["versions"]["pillow"]
     assert len({result["case"] for result in document["results"]}) == 14
+
+
+def test_the_plot_puts_misses_left_of_the_target():
+    targets = [Target("speedup", 8), Target("ratio", 0.5), Target("speedup")]
+    results = [Result.of("case", "peer", each, [1, 1], [4, 4]) for each in targets]
+    (axes,) = plot.chart(report.as_json(results)["results"]).axes
+    assert [line.get_xdata()[0] for line in axes.lines if line.get_marker() == "o"] == [0.5, 2]
