@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -76,3 +77,6 @@ def _leave() -> None:
     distributed = sys.modules["torch.distributed"]
     if distributed.is_initialized():
         distributed.destroy_process_group()
+    # gloo's threads outlive the group while a model holds it. One that is still freeing the last
+    # exchange's tensors needs the GIL, and aborts the process if Python has begun to end.
+    time.sleep(0.2)
