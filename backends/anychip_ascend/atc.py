@@ -1,16 +1,15 @@
 """Runs CANN's model compiler."""
 
 import contextlib
-import os
 import pathlib
 import re
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 
 from anychip import ModelError, UnavailableError
+from anychip.hal import running_tool
 from anychip_ascend.vendor import SIMULATOR_HINT
 
 _CODED = re.compile(r"^\s*(E[0-9A-Z]\d{4})\b.*", re.MULTILINE)
@@ -76,26 +75,16 @@ def run(
 def _wait(
     words: Sequence[str], work: pathlib.Path, log: pathlib.Path, seconds: float
 ) -> int | None:
-    with log.open("wb") as output:
+    with log.open("wb") as output, contextlib.ExitStack() as stack:
+        tool = running_tool(words, cwd=work, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
-            process = subprocess.Popen(
-                words,
-                cwd=work,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = stack.enter_context(tool)
         except OSError as error:
             raise UnavailableError(f"Cannot start {words[0]}: {error.strerror}.") from error
-    try:
-        return process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        with contextlib.suppress(ProcessLookupError):  # atc is a script, with workers of its own.
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
 
 
 def _failure(

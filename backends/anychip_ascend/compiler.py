@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from anychip import FileError, ModelError
+from anychip import ModelError
 from anychip.hal import MODEL_FILE, Artifact, Graph, Preprocess
 from anychip_ascend import aipp, atc, lowering, onnx_graph
 from anychip_ascend.lowering import Lowering
@@ -49,10 +49,6 @@ def compile_graph(
     files = {**graph.files, **reports, MODEL_FILE: model.SerializeToString(deterministic=True)}
     try:
         name, om = atc.run(command, files, flags, options.timeout, graph.name, advice)
-    except OSError as error:
-        raise FileError(
-            f"Cannot write atc's files: {error}. Set TMPDIR to a roomy folder."
-        ) from error
     except atc.AtcError as error:
         if suspects and error.code:
             error.args = (f"{error} {advice}",)

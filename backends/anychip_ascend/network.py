@@ -9,7 +9,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from anychip import DeviceError, FileError
+from anychip import DeviceError
+from anychip.hal import using_scratch
 from anychip_ascend.lane import Lane
 from anychip_ascend.pool import Pool
 from anychip_ascend.vendor import Acl, Scope
@@ -45,15 +46,13 @@ class Network:
     def __init__(self, acl: Acl, pool: Pool, scope: Scope, om: bytes, has_gears: bool) -> None:
         self._acl, self._pool, self._scope = acl, pool, scope
         # load_from_mem would want device memory on a developer board, and host memory elsewhere.
-        try:
-            with tempfile.NamedTemporaryFile(prefix="anychip-", suffix=".om") as file:
-                file.write(om)
-                file.flush()
-                self._id = scope.own("mdl.unload", pool.allocate("mdl.load_from_file", file.name))
-        except OSError as error:
-            raise FileError(
-                f"Cannot unpack the model: {error}. Set TMPDIR to a roomy folder."
-            ) from error
+        with (
+            using_scratch("load the model"),
+            tempfile.NamedTemporaryFile(prefix="anychip-", suffix=".om") as file,
+        ):
+            file.write(om)
+            file.flush()
+            self._id = scope.own("mdl.unload", pool.allocate("mdl.load_from_file", file.name))
         self._desc = scope.own("mdl.destroy_desc", acl.nonzero("mdl.create_desc"))
         acl.do("mdl.get_desc", self._desc, self._id)
         self._given, self.inputs = self._dataset("input")

@@ -98,7 +98,7 @@ def _build_folder() -> Iterator[pathlib.Path]:
     except finn_build.BuildFailed:
         keep = True
         raise
-    except (OSError, KeyError, ValueError) as error:
+    except (BrokenPipeError, FileNotFoundError, KeyError, ValueError) as error:
         keep = True
         raise ModelError(
             f"FINN's results cannot be used: {error}. They are in {folder}."

@@ -1,17 +1,14 @@
 """One build, in FINN's process."""
 
-import contextlib
 import json
-import os
 import pathlib
 import shutil
-import signal
 import subprocess
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from anychip import ModelError
-from anychip.hal import progress
+from anychip.hal import progress, running_tool
 from anychip_xilinx.finn import environment, python
 
 _MARK = "@anychip "
@@ -29,7 +26,7 @@ def build(
     progress.info("Starting FINN")
     with (
         open(folder / "console.log", "w", buffering=1) as log,
-        subprocess.Popen(
+        running_tool(
             [*python(), "-u", "-m", worker.name],
             cwd=folder,
             env=environment(),
@@ -37,26 +34,21 @@ def build(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            start_new_session=True,  # so that Vivado can be stopped with it
         ) as process,
     ):
         assert process.stdin
-        try:
-            for line in process.stdout or ():
-                log.write(line)
-                if not line.startswith(_MARK):
-                    said["last"] = line.strip() or said.get("last", "")
-                    continue
-                event, said[event] = json.loads(line.removeprefix(_MARK))
-                if event == "step":
-                    progress.info(f"FINN step {said[event]}")
-                elif event == "estimated":
-                    check_estimates()
-                    print("go on", file=process.stdin, flush=True)
-            process.wait()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        for line in process.stdout or ():
+            log.write(line)
+            if not line.startswith(_MARK):
+                said["last"] = line.strip() or said.get("last", "")
+                continue
+            event, said[event] = json.loads(line.removeprefix(_MARK))
+            if event == "step":
+                progress.info(f"FINN step {said[event]}")
+            elif event == "estimated":
+                check_estimates()
+                print("go on", file=process.stdin, flush=True)
+        process.wait()
     if "refused" in said:
         raise ModelError(f"Cannot build this for an FPGA: {said['refused']}")
     if process.returncode:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from anychip.hal import span
+from anychip.hal import span, using_scratch
 from anychip_xilinx import board
 from anychip_xilinx.board.accelerator import try_memory
 from anychip_xilinx.board.turns import Turns
@@ -29,7 +29,7 @@ class LocalDriver(BoardDriver):
         self.description = f"{name}, pynq {pynq.__version__}"
 
     def start(self, files: Mapping[str, bytes]) -> tuple[Run, Callable[[], None]]:
-        with contextlib.ExitStack() as held:
+        with using_scratch("load the model"), contextlib.ExitStack() as held:
             # pynq reads files, and again later.
             folder = tempfile.mkdtemp(prefix="anychip-xilinx-")
             held.callback(shutil.rmtree, folder, ignore_errors=True)

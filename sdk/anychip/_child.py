@@ -1,15 +1,44 @@
-"""A function call in a fresh process, where nothing is loaded yet and a crash spares the caller."""
+"""Work in other processes: a vendor's tool, or a function whose crash must spare the caller."""
 
 import json
+import os
 import pathlib
 import pkgutil
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from anychip import errors
+
+# Its input ends when we do, even by SIGKILL, which no `finally` outlives.
+_WATCH = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
+
+
+@contextmanager
+def running_tool(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """As `subprocess.Popen`, but it and all that it starts end with the block, or with us."""
+    with ExitStack() as stack:
+        tool = stack.enter_context(subprocess.Popen(command, start_new_session=True, **options))
+        stack.callback(_kill_group, tool.pid)
+        watcher = stack.enter_context(
+            subprocess.Popen(
+                [*_WATCH, str(tool.pid)],
+                stdin=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        )
+        stack.callback(watcher.kill)
+        yield tool
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def call_apart(function: str, **arguments: Any) -> Any:

@@ -60,6 +60,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def using_scratch(work: str) -> Iterator[None]:
+    """Around a backend's work, since vendors' tools and runtimes take only files."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(
+            f"Cannot write the files to {work}: {error}. Set TMPDIR to a roomy folder."
+        ) from error
+
+
+@contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Makes the folder, and keeps other runs out of it. The lock ends with its process."""
     import filelock

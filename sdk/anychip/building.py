@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from anychip._files import using_scratch
 from anychip._version import VERSION
 from anychip.bundle import NOTES_FILE, TABLES_FILE, Bundle
 from anychip.graph import Graph, checksums
@@ -59,7 +60,10 @@ class Build:
         graph = graph_options.applied(self.source, self.shared_options, self.compiler.takes_qonnx)
         if self.recipe:
             graph_options.check_recipe(graph, self.recipe)
-        with span("operation", "compile", backend=self.compiler.spec.name):
+        with (
+            span("operation", "compile", backend=self.compiler.spec.name),
+            using_scratch(f"compile {graph.name}"),
+        ):
             artifact = self.compiler.compile(graph, self.recipe, self.own_options)
         options = {**self.own_options, **self.shared_options}
         return bundled(

@@ -7,8 +7,10 @@ translates to its vendor's calls, and declares its limits as data.
 import os
 
 from anychip._checks import brief, choice, choices_for, first_line, flag, integer
+from anychip._child import running_tool
 from anychip._cores import usable_cores
 from anychip._documents import read_document
+from anychip._files import using_scratch
 from anychip._helpers import Helpers
 from anychip._imports import check_triton_can_load
 from anychip.agreement import mostly_differ
@@ -97,7 +99,9 @@ __all__ = [
     "mostly_differ",
     "progress",
     "read_document",
+    "running_tool",
     "span",
     "usable_cores",
+    "using_scratch",
     "with_jpeg_size",
 ]
