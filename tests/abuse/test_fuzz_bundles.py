@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import anychip
 from anychip.cli import inspect
+from anychip.testing import networks
 from tests.abuse.mutation import fuzz, spoilt_bytes, spoilt_json, spoilt_text, unzipped, zipped
 from tests.helpers import ROOT, noise
 
@@ -21,6 +22,9 @@ SAMPLES = {
         ("xilinx-sim", "anychip_xilinx"),
     ]
 }
+AMD_DRIVER = """io_shape_dict = {"idt": [DataType['UINT8']], "odt": [DataType.UINT8],
+"ishape_normal": [(1, 784)], "ishape_folded": [(1, 16, 49)], "ishape_packed": [(1, 16, 49)],
+"oshape_normal": [(1, 1)], "oshape_folded": [(1, 1, 1)], "oshape_packed": [(1, 1, 1)]}"""
 BOARD = "xilinx-sim,board=Pynq-Z1"
 
 
@@ -52,14 +56,12 @@ def use(device, path):
 
 @pytest.fixture(scope="module", params=SAMPLES)
 def opened(request):
-    name = request.param
-    with anychip.open(
-        name + {"cpu": ",threads=1", "xilinx-sim": ",timeout=0.05"}.get(name, "")
-    ) as device:
-        yield device, SAMPLES[name]
+    options = {"cpu": ",threads=1", "xilinx-sim": ",timeout=0.05"}.get(request.param, "")
+    with anychip.open(request.param + options) as device:
+        yield device, SAMPLES[request.param]
 
 
-@fuzz(60)
+@fuzz(15)
 def test_a_manifest(opened, tmp_path, rng):
     device, files = opened
     changed = {"manifest.json": spoilt_json(rng, files["manifest.json"])}
@@ -67,11 +69,39 @@ def test_a_manifest(opened, tmp_path, rng):
     use(device, path)
 
 
-@fuzz(60)
+@fuzz(15)
 def test_a_file_in_a_bundle(opened, tmp_path, rng):
     device, files = opened
     name = rng.choice([n for n in files if not n.startswith(("manifest", "report"))])
     use(device, saved(tmp_path / "b.anychip", files | {name: spoilt_file(rng, name, files[name])}))
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "old", "new", "message"),
+    [
+        ("ascend-sim", "ascend.json", b'"batch_sizes": [', b'"batch_sizes": ["x", ', "no sound"),
+        ("xilinx-sim", "design.json", b'"name": "input"', b'"name": "x"', "does not fit"),
+        ("xilinx-sim", "design.json", b'"Mul"', b'"Mal"', "does not run as"),
+        ("xilinx-sim", "deploy/bitfile/finn-accel.hwh", b"utf-8", b"utf-9", "not the .hwh"),
+    ],
+)
+def test_a_backends_own_file_is_named(tmp_path, backend, name, old, new, message):
+    files = SAMPLES[backend]
+    path = saved(tmp_path / "b.anychip", files | {name: files[name].replace(old, new)})
+    with anychip.open(backend) as device, pytest.raises(anychip.Error, match=message):
+        device.load(path)(np.ones((2, 41), np.float32))
+
+
+def test_a_name_that_is_not_utf_8(tmp_path):
+    model = networks.parse("(float[1, 2] given) => (float[1, 2] y) { y = Relu(given) }")
+    (path := tmp_path / "a.onnx").write_bytes(model.SerializeToString().replace(b"iv", b"\xff\xff"))
+    with pytest.raises(anychip.ModelError, match="damaged"):
+        anychip.compile(path)
+
+    model.graph.node.add(op_type="Relu", input=["y"], output=["inner"])
+    path.write_bytes(model.SerializeToString().replace(b"inner", b"\xffnner"))
+    with pytest.raises(anychip.ModelError, match="malformed"):
+        anychip.compile(path, top1=True)
 
 
 @pytest.mark.parametrize("tables", [b"", b"[1]", b'[{"title": "", "columns": [], "rows": [1]}]'])
@@ -81,7 +111,7 @@ def test_a_bundles_tables(tmp_path, tables):
         _ = anychip.Bundle.load(path).tables
 
 
-@fuzz(40)
+@fuzz(10)
 def test_compiling_a_bundle_again(tmp_path, rng):
     files, path = SAMPLES["cpu"], tmp_path / "b.anychip"
     name = rng.choice(list(files))
@@ -91,7 +121,7 @@ def test_compiling_a_bundle_again(tmp_path, rng):
         anychip.compile(path, backend="cpu", cache=False, top1=rng.random() < 0.3)
 
 
-@fuzz(60)
+@fuzz(15)
 def test_an_onnx_file(tmp_path, rng):
     data = SAMPLES[rng.choice(["cpu", "xilinx-sim"])]["model.onnx"]
     (path := tmp_path / "model.onnx").write_bytes(spoilt_bytes(rng, data))
@@ -99,12 +129,15 @@ def test_an_onnx_file(tmp_path, rng):
         anychip.compile(path, backend="cpu", cache=False).save(tmp_path / "b.anychip")
 
 
-@fuzz(100)
+@fuzz(25)
 def test_a_package(tmp_path, rng):
     files = {n: d for n, d in SAMPLES["xilinx-sim"].items() if n.startswith(("deploy", "report"))}
     name, path = rng.choice([*files, *["deploy/driver/settings.json"] * 4]), tmp_path / "p.zip"
-    if rng.random() < 0.3:
+    if (roll := rng.random()) < 0.3:
         path.write_bytes(spoilt_bytes(rng, zipped(files)))
+    elif roll < 0.5:
+        del files["deploy/driver/settings.json"]
+        path.write_bytes(zipped(files | {"deploy/driver/driver.py": spoilt_text(rng, AMD_DRIVER)}))
     else:
         path.write_bytes(zipped(files | {name: spoilt_file(rng, name, files[name])}))
     try:

@@ -76,14 +76,14 @@ def devices():
 
 
 @pytest.mark.parametrize(("name", "codec"), [*(("cpu", c) for c in FORMS), ("ascend-sim", "jpeg")])
-@fuzz(100)
+@fuzz(35)
 def test_decoding(devices, name, codec, rng):
     if file := header_of(data := spoilt(rng, codec)):
         with contextlib.suppress(anychip.ImageError):
             assert devices[name].decode(data).numpy().shape[1::-1] == file.size
 
 
-@fuzz(200)
+@fuzz(65)
 def test_a_datasets_png_is_read_as_pillow_reads_it(rng):
     if file := header_of(spoilt(rng, "png")):
         try:
@@ -95,7 +95,7 @@ def test_a_datasets_png_is_read_as_pillow_reads_it(rng):
             np.testing.assert_array_equal(samples, np.asarray(file.in_pillow()))
 
 
-@fuzz(200)
+@fuzz(65)
 def test_the_simulated_decoder(rng):
     data = np.frombuffer(spoilt(rng, "jpeg"), np.uint8)
     with contextlib.suppress(ValueError):

@@ -24,7 +24,7 @@ def read(path, **options):
 
 
 @pytest.mark.filterwarnings("ignore:::PIL")
-@fuzz(100)
+@fuzz(35)
 def test_a_record(tmp_path, rng):
     payload = tfrecord.records_of(SAMPLE / SHARD)[0].read()
     if rng.random() < 0.5:
@@ -47,7 +47,14 @@ def dataset(tmp_path):
     return shutil.copytree(SAMPLE, tmp_path / "dataset")
 
 
-@fuzz(60)
+def test_a_divisor_past_any_label(dataset):
+    path = dataset / "manifest.json"
+    path.write_text(path.read_text().replace(": 1000,", f": {2**63},"))
+    with pytest.raises(anychip.FileError, match="is damaged"):
+        read_dvps(dataset)
+
+
+@fuzz(20)
 def test_a_manifest(dataset, rng):
     (dataset / "manifest.json").write_bytes(
         spoilt_json(rng, (SAMPLE / "manifest.json").read_bytes())

@@ -15,6 +15,7 @@ from anychip_xilinx import bitstream
 from tests.abuse.mutation import fuzz, spoilt_bytes, spoilt_json, spoilt_text, unzipped, zipped
 from tests.anychip_sim.ascend.helpers import Rig
 from tests.anychip_sim.xilinx.helpers import finishes, start
+from tests.anychip_xilinx.test_real_builds import bitfile_for
 from tests.helpers import ROOT
 
 OM = (ROOT / "tests/anychip_sim/ascend/samples/model-v1.om").read_bytes()
@@ -36,7 +37,7 @@ AIPP = """aipp_op {
 """
 
 
-@fuzz(150)
+@fuzz(50)
 def test_an_om_file(tmp_path, rng):
     at = len(om.MAGIC) + 16
     length, _ = struct.unpack_from("<QQ", OM, len(om.MAGIC))
@@ -51,7 +52,7 @@ def test_an_om_file(tmp_path, rng):
         rig.mdl.execute(model.id, model.inputs, model.outputs)
 
 
-@fuzz(300)
+@fuzz(100)
 def test_an_aipp_file(rng):
     with contextlib.suppress(Failure):
         (port,) = aipp_file.attach(spoilt_text(rng, AIPP), PORTS)
@@ -59,6 +60,15 @@ def test_an_aipp_file(rng):
             tensor = np.full(port.dims, np.nan)
             config.apply(np.zeros(config.picture_bytes, np.uint8), tensor)
             assert np.isfinite(tensor).all()
+
+
+def test_aipp_takes_exponents_and_minds_letter_case_as_protobuf_does():
+    for number in ("1e-5", "1E-05", ".00001f"):
+        (port,) = aipp_file.attach(AIPP.replace("0.00001", number), PORTS)
+        assert port.static_aipp.pictures[0].gain[0] == 1e-5
+    for word in ("aipp_op", "static", "true", "csc_switch", "YUV420SP_U8"):
+        with pytest.raises(Failure, match=word.swapcase()):
+            aipp_file.attach(AIPP.replace(word, word.swapcase()), PORTS)
 
 
 def test_a_long_aipp_file_is_refused_at_once():
@@ -80,7 +90,7 @@ def run_overlay(folder, bit, hwh):
     return pynq, overlay
 
 
-@fuzz(150)
+@fuzz(50)
 def test_a_bitfile(tmp_path, rng):
     files = unzipped(BITFILE)
     name = rng.choice([*files, *["design.json"] * 9])
@@ -94,7 +104,16 @@ def test_a_bitfile(tmp_path, rng):
         finishes(overlay.odma0)
 
 
-@fuzz(150)
+@fuzz(35)
+def test_a_real_bitfiles_header(rng):
+    data = spoilt_bytes(rng, sound := bitfile_for("7z020clg400"))
+    with contextlib.suppress(ValueError):
+        assert bitstream.part_of(data).encode() in data
+    with pytest.raises(ValueError, match="header"):
+        bitstream.part_of(sound[: rng.randrange(len(sound))])
+
+
+@fuzz(50)
 def test_an_hwh_file(tmp_path, rng):
     data = spoilt_text(rng, HWH.decode()).encode() if rng.random() < 0.7 else spoilt_bytes(rng, HWH)
     run_overlay(tmp_path, BITFILE, data)

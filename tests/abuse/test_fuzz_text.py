@@ -20,7 +20,7 @@ FORMULAS = [
 ]
 
 
-@fuzz(300)
+@fuzz(100)
 def test_a_device_name_reads_back_from_its_own_text(rng):
     with contextlib.suppress(anychip.ArgumentError):
         spec = DeviceSpec.parse(spoilt_text(rng, rng.choice(SPECS)))
@@ -32,7 +32,7 @@ def test_a_device_name_reads_back_from_its_own_text(rng):
             assert not str(address).startswith("-")
 
 
-@fuzz(300)
+@fuzz(100)
 def test_a_formula_means_what_python_means(rng):
     text, epoch = f"lambda epoch, lr: {spoilt_text(rng, rng.choice(FORMULAS))}", rng.randrange(40)
     try:

@@ -12,6 +12,7 @@ from anychip import limits
 from anychip._documents import read_document, write_document
 from anychip._stored import DAMAGE, check_version
 from anychip.data import tfrecord
+from anychip.data.labels import LARGEST_ID
 from anychip.errors import FileError
 
 MANIFEST = "manifest.json"
@@ -49,7 +50,9 @@ class SplitEntry:
     images: int = attrs.field(validator=_COUNT)
     records: int = attrs.field(validator=_COUNT)
     # None for a split with no labels
-    panoptic_divisor: int | None = attrs.field(validator=optional([instance_of(int), ge(1)]))
+    panoptic_divisor: int | None = attrs.field(
+        validator=optional([instance_of(int), ge(1), le(LARGEST_ID)])
+    )
     shard_count: int = attrs.field(validator=[instance_of(int), ge(1), le(limits.SHARDS)])
     shards: Mapping[str, ShardEntry]  # by name, without the empty ones
 

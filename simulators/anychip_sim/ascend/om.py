@@ -144,9 +144,10 @@ class Om:
             counts = len(gear.inputs), len(gear.outputs)
             if counts != (len(self.inputs), len(self.outputs)) or min(sum(shapes, (0,))) < 0:
                 raise ValueError("a gear does not have a shape for each port")
-        for index, port in enumerate(self.inputs):
+        for port in self.inputs + self.outputs:
             if any(len(pair) != 2 for pair in port.ranges) or port.dynamic_aipp_bytes < 0:
-                raise ValueError(f"input {index} has odd limits")
+                raise ValueError(f"{port.name} has odd limits")
+        for index, port in enumerate(self.inputs):
             if port.static_aipp or port.dynamic_aipp_bytes:
                 _check_aipp(port, [gear.inputs[index] for gear in self.gears])
 
