@@ -42,22 +42,31 @@ def nms(
 
     order = np.argsort(-ranks.astype(np.float64), kind="stable")
     kept = np.zeros(len(order), bool)
-    for group in np.unique(groups):
-        members = order[groups[order] == group]
+    by_group = order[np.argsort(groups[order], kind="stable")]
+    for members in np.split(by_group, np.unique(groups[by_group], return_index=True)[1][1:]):
         kept[members[_survivors(corners[members], float(iou))]] = True
     return order[kept[order]]
 
 
 def _survivors(best_first: NDArray[np.float64], iou: float) -> list[int]:
-    x1, y1, x2, y2 = np.ascontiguousarray(best_first[:, :4].T)
+    """Each is set only against its own strip of the scene, so a large scene is not quadratic."""
+    from_left = np.argsort(best_first[:, 0])
+    x1, y1, x2, y2 = np.ascontiguousarray(best_first[from_left, :4].T)
     areas = np.maximum(x2 - x1, 0) * np.maximum(y2 - y1, 0)
+    with np.errstate(all="ignore"):  # A box that starts further left is too wide to overlap enough.
+        starts, stops = x1.searchsorted(x1 - (x2 - x1) / iou), x1.searchsorted(x2)
     survivors = []
-    rest = np.arange(len(areas))
-    while rest.size:
-        best, rest = rest[0], rest[1:]
-        survivors.append(best)
+    undecided = np.ones(len(areas), bool)
+    for rank, best in enumerate(np.argsort(from_left).tolist()):
+        if not undecided[best]:
+            continue
+        survivors.append(rank)
+        undecided[best] = False
+        strip = slice(starts[best], stops[best])
+        is_near = undecided[strip] & (y1[strip] < y2[best]) & (y2[strip] > y1[best])
+        rest = strip.start + is_near.nonzero()[0]
         width = np.minimum(x2[best], x2[rest]) - np.maximum(x1[best], x1[rest])
         height = np.minimum(y2[best], y2[rest]) - np.maximum(y1[best], y1[rest])
         shared = np.maximum(width, 0) * np.maximum(height, 0)
-        rest = rest[~(shared > iou * (areas[best] + areas[rest] - shared))]
+        undecided[rest[shared > iou * (areas[best] + areas[rest] - shared)]] = False
     return survivors

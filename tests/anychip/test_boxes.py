@@ -27,3 +27,9 @@ def test_edge_cases():
 def test_wrong_arguments(scores, iou):
     with pytest.raises(anychip.ArgumentError):
         anychip.nms([[0, 0, 1, 1]], scores, iou)
+
+
+def test_a_much_wider_box_is_still_suppressed():
+    boxes = [[90, 0, 100, 10], [2, 0, 100, 10], [-5, 0, 100, 10]]
+    assert anychip.nms(boxes, [3, 2, 1], 0.1).tolist() == [0, 2]
+    assert anychip.nms(boxes, [3, 2, 1], 0).tolist() == [0]
