@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard backends/*/native/* sdk/*/*/native/* simulators/*/*/native/*)
 DEMO_ENV := $(if $(filter cuda-sim%,$(ANYCHIP_BACKEND)),.venv-cuda,.venv)
-PYTEST := -m pytest --numprocesses 2 --dist loadfile
+TESTS := not slow
+PYTEST = -m pytest --numprocesses 2 --dist loadfile -m '$(TESTS)'
 
-.PHONY: install finn demo demo-fpga test lint test-wheel test-gpu test-neon bench
+.PHONY: install finn demo demo-fpga test test-all lint test-wheel test-gpu test-neon bench
 
 install: .venv/installed
 
@@ -23,7 +24,7 @@ install: .venv/installed
 # Triton crashes beside TensorFlow, so it gets an environment of its own, which borrows the rest
 # from .venv. The version is the one that goes with that torch.
 .venv-cuda/installed: .venv/installed
-	test -x .venv-cuda/bin/python || $(BIN)/python -m venv .venv-cuda
+	test -x .venv-cuda/bin/python || $(BIN)/python -m venv --without-pip .venv-cuda
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' > \
 		"$$(.venv-cuda/bin/python -c 'import site; print(site.getsitepackages()[0])')/venv.pth"
 	.venv-cuda/bin/python -m pip install --quiet triton==3.7.1 --editable '.[cuda-sim]'
@@ -47,10 +48,15 @@ demo-fpga: finn
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/python -m examples.classify
 
+# Hundreds of child processes import the source, and each would compile it again.
+test: export PYTHONDONTWRITEBYTECODE :=
 test: .venv/installed .venv-cuda/installed .venv/finn-drivers finn
 	$(MAKE) --jobs 2 --output-sync lint test-wheel
 	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
-	.venv-cuda/bin/python $(PYTEST) tests/anychip_cuda
+	.venv-cuda/bin/python $(PYTEST) --no-loadscope-reorder tests/anychip_cuda
+
+test-all: TESTS :=
+test-all: test
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -83,5 +89,6 @@ test-neon: install
 		{ echo 'Needs: apt-get install g++-aarch64-linux-gnu qemu-user'; exit 1; }
 	$(BIN)/pytest tests/anychip_cpu/test_instruction_sets.py -k neon
 
+bench: export PYTHONDONTWRITEBYTECODE :=
 bench: .venv/finn-drivers finn
 	$(BIN)/python -m benchmarks --json build/benchmarks.json $(CASES)

@@ -9,6 +9,7 @@ import anychip
 from anychip import registry
 from tests.helpers import PLUGIN, ROOT, python
 
+pytest.register_assert_rewrite("tests.anychip_sim.ascend.helpers")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PLUGIN = ROOT / "tests" / "plugin"
@@ -11,6 +12,10 @@ PLUGIN = ROOT / "tests" / "plugin"
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def largest_error(actual, expected):

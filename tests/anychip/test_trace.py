@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -36,16 +37,23 @@ def events(tmp_path, monkeypatch):
 
 def test_operations_copies_waits_and_fallbacks_are_there_by_thread(events):
     files = [encode(photo(200, 150), codec) for codec in ("jpeg", "png")]
+
+    def files_and_then_a_wait():
+        """The caller would prepare a batch itself, if it got there before the helper."""
+        yield from files
+        while "preprocess" not in device.stats.operations:
+            time.sleep(0.01)
+
     with anychip.open("ascend-sim") as device:
         model = device.load(networks.classifier(), preprocess=anychip.Preprocess(64, 64))
-        assert len(list(model.map(files))) == 2
+        assert len(list(model.map(files_and_then_a_wait(), batch_size=2))) == 2
     threads = {e["tid"]: e["args"]["name"] for e in events() if e["name"] == "thread_name"}
     spans = [e for e in events() if e["ph"] == "X"]
     assert {(threads[e["tid"]], e["cat"], e["name"]) for e in spans} >= {
         *(("MainThread", "operation", name) for name in ("open", "compile", "load", "run")),
-        ("anychip-map_0", "operation", "preprocess"),
-        ("anychip-map_0", "fallback", "preprocess: the chip does not decode png"),
-        ("anychip-map_0", "copy", "to the chip"),
+        ("anychip-map", "operation", "preprocess"),
+        ("anychip-map", "fallback", "preprocess: the chip does not decode png"),
+        ("anychip-map", "copy", "to the chip"),
         ("MainThread", "copy", "to the host"),
         ("MainThread", "wait", "mdl.execute_async"),
         ("MainThread", "wait", "the next batch"),

@@ -14,7 +14,7 @@ from anychip.testing import networks, oracles
 from anychip.testing.pictures import encode, photo
 from anychip_ascend import aipp
 from tests.anychip_ascend.helpers import jpeg, mean_error, mirror
-from tests.helpers import largest_error
+from tests.helpers import largest_error, slow
 
 pytestmark = pytest.mark.usefixtures("quick_atc")
 
@@ -98,13 +98,14 @@ def test_a_frame_is_one_copy_in_one_out_and_no_allocation(ascend, soc, batch):
     assert not [name for name in calls if "malloc" in name or "create" in name]
 
 
-def test_ten_thousand_frames_leave_device_memory_flat(ascend):
+@pytest.mark.parametrize("count", [1000, slow(10_000)])
+def test_many_frames_leave_device_memory_flat(ascend, count):
     chip = ascend("fallback=error")
     model = chip.load(networks.classifier(), preprocess=Preprocess(64, 64))
     files = [jpeg(32 + 16 * i, 32, seed=i) for i in range(3)]
-    frames = model.map(itertools.islice(itertools.cycle(files), 10_000))
+    frames = model.map(itertools.islice(itertools.cycle(files), count))
     used = [chip.backend.simulator.memory_used for _ in frames]
-    assert len(used) == 10_000
+    assert len(used) == count
     # The pool may grow by two batches of eight small buffers, as the threads' timing has it.
     assert max(used) <= used[0] + 16 * (65 << 10)
 

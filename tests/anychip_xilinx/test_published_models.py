@@ -12,6 +12,7 @@ import anychip
 from anychip.cli import main
 from tests.anychip_xilinx import networks
 from tests.anychip_xilinx.helpers import on_cpu, served
+from tests.helpers import slow
 
 REPORTS = ["estimate_layer_cycles", "estimate_layer_resources", "estimate_network_performance"]
 
@@ -66,7 +67,9 @@ def test_finns_own_exports_of_it_run_on_cpu(fpga_data, tmp_path, file):
     assert anychip.validate(anychip.compile(fpga_data / file), tmp_path / "unsw.npz").ok == 864
 
 
-@pytest.mark.parametrize("name", ["tfc_1w1a", "tfc_1w2a", "tfc_2w2a", "cnv_1w1a", "cnv_2w2a"])
+@pytest.mark.parametrize(
+    "name", ["tfc_1w1a", "tfc_1w2a", slow("tfc_2w2a"), slow("cnv_1w1a"), "cnv_2w2a"]
+)
 def test_an_image_network_equals_its_golden_vectors(fpga, fpga_data, name):
     (kind, bits), folder = name.split("_"), fpga_data / "models"
     data = gzip.decompress(next(folder.glob(f"{name}*u8_top1.onnx.gz")).read_bytes())

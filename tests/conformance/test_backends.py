@@ -5,6 +5,7 @@ import pytest
 from anychip.registry import backend_names
 from anychip.testing import test_device, test_models, test_torch
 from tests.anychip_ascend.helpers import FAMILIES
+from tests.helpers import slow
 
 WITHOUT_TORCH = {name for name in vars(test_torch) if name.startswith("test_")}
 LISTED = "test_a_listed_operation_stays_on_the_chip"
@@ -14,22 +15,22 @@ FLOAT_MODELS = {
     if name.startswith("test_")
     for batch in (["[N]", "[1]", "[4]"] if hasattr(test, "pytestmark") else [""])
 } | {"test_closing_frees_models", "test_threads_share_a_device"}
-ASCEND = {
-    f"ascend-sim,soc={soc}": [
-        f"ascend-sim,soc={soc},run_mode={mode}" for mode in ("host", "device")
-    ]
-    for soc in FAMILIES
-}
+MODES = ("host", "device")
+# The families take the run modes in turn, and the slow tests give each its other one.
+ASCEND, ASCEND_AGAIN = (
+    [f"ascend-sim,soc={soc},run_mode={MODES[n % 2]}" for n, soc in enumerate(FAMILIES, first)]
+    for first in (0, 1)
+)
 # Every skip of every backend, so that none can skip its way to green.
 SKIPS = {
-    **{spec: {f"{LISTED}[convert]"} for specs in ASCEND.values() for spec in specs},
+    **{spec: {f"{LISTED}[convert]"} for spec in ASCEND + ASCEND_AGAIN},
     "cpu": {"test_a_step_past_the_limits_is_counted_or_refused"},
     "cpu,threads=1,simd=portable": {"test_a_step_past_the_limits_is_counted_or_refused"},
     "xilinx-sim": FLOAT_MODELS | {f"{LISTED}[{step}]" for step in test_device.STEPS},
     "toy": {"test_a_listed_operation_stays_on_the_chip[paste]"},
     "toy,nv12=yes": {"test_a_listed_operation_stays_on_the_chip[paste]"},
 }
-GROUPS = ASCEND | {
+GROUPS = {spec: [spec] for spec in ASCEND + ASCEND_AGAIN} | {
     name: [spec for spec in SKIPS if spec.startswith(name)] for name in ("cpu", "xilinx-sim", "toy")
 }
 
@@ -45,7 +46,7 @@ def test_every_installed_backend_is_run():
     assert SKIPS.keys() == {spec for specs in GROUPS.values() for spec in specs}
 
 
-@pytest.mark.parametrize("name", GROUPS)
+@pytest.mark.parametrize("name", [slow(name) if name in ASCEND_AGAIN else name for name in GROUPS])
 def test_backend_conforms(suite, name):
     """Backends that share a compiler's target share a run, and so what it has compiled."""
     done, outcomes = suite("", *(f"--anychip-backend={spec}" for spec in GROUPS[name]))

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.anychip_sim.ascend.helpers")
-
-from tests.anychip_sim.ascend.helpers import Rig  # noqa: E402
+from tests.anychip_sim.ascend.helpers import Rig
 
 
 @pytest.fixture
