@@ -20,6 +20,7 @@ def multiply(
     /,
 ) -> None: ...
 def multiply_by_table(
+    instruction_set: str,
     frames: _Bytes,
     frame_bytes: int,
     starts: _Ints,
@@ -34,7 +35,7 @@ def multiply_by_table(
     out: _Bytes,
     /,
 ) -> None:
-    """It needs AVX2."""
+    """Not for `portable`."""
 
 def maximum(
     frames: _Bytes, frame_bytes: int, starts: _Ints, offsets: _Ints, out: _Bytes, /

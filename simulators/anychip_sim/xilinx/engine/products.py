@@ -56,10 +56,10 @@ class Product:
             self._after = Thresholds(thresholds)
         else:
             self._fused = aligned(in_panels(thresholds.T, _PANEL).transpose(1, 0, 2), np.int32)
-            if simd == "avx2" and self._frame_bytes % 2 == 0:
+            if simd != "portable" and self._frame_bytes % 2 == 0:
                 self._for_tables = weights, thresholds
                 self._tables = Tables.where_suited(
-                    weights, thresholds, given.top, self._starts, offsets
+                    simd, weights, thresholds, given.top, self._starts, offsets
                 )
 
     def on_words(self, form: WordFormat) -> Tables | None:
@@ -70,7 +70,9 @@ class Product:
         weights, thresholds = self._for_tables
         words = weights.reshape(-1, form.lanes, self._columns)
         rows = np.pad(words, ((0, 0), (0, room - form.lanes), (0, 0))).reshape(-1, self._columns)
-        tables = Tables.where_suited(rows, thresholds, 1, self._starts, np.arange(len(rows)))
+        tables = Tables.where_suited(
+            self._simd, rows, thresholds, 1, self._starts, np.arange(len(rows))
+        )
         return tables and attrs.evolve(tables, from_bits=True)
 
     def __call__(self, codes: Array) -> Array:

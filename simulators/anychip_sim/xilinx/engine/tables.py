@@ -1,4 +1,4 @@
-"""A layer of 1- or 2-bit weights and activations as look-ups. native/tables.cpp has the method."""
+"""A layer of 1- or 2-bit weights and activations as look-ups. native/tables.h has the method."""
 
 import attrs
 import numpy as np
@@ -16,6 +16,7 @@ _INT16_MAX = 2**15 - 1
 
 @attrs.frozen(eq=False)
 class Tables:
+    _simd: str
     _levels: int
     _starts: Array  # These and the offsets count pairs of activations.
     _offsets: Array
@@ -28,7 +29,7 @@ class Tables:
 
     @classmethod
     def where_suited(
-        cls, weights: Array, thresholds: Array, top: int, starts: Array, offsets: Array
+        cls, simd: str, weights: Array, thresholds: Array, top: int, starts: Array, offsets: Array
     ) -> "Tables | None":
         """`offsets` has each row of `weights`'s place in a window."""
         (rows, columns), values = weights.shape, np.unique(weights)
@@ -46,12 +47,13 @@ class Tables:
         indices = np.searchsorted(values, weights)
         pairs = 4 * indices[::2] + indices[1::2]
         steps = (thresholds.T - least[pairs].sum(0)).clip(0, _INT16_MAX)
-        halves = in_panels(steps, _PANEL).reshape(len(steps), -1, 2, 16, 2).transpose(1, 0, 2, 4, 3)
+        halves = in_panels(steps, _PANEL).reshape(len(steps), -1, 32, 2).transpose(1, 0, 3, 2)
 
         run = next(run for run in _NIBBLE_RUNS if run * reach <= 15)
         spare = -len(pairs) % run
         pairs = np.pad(pairs, ((0, spare), (0, 0)), constant_values=_NOTHING)
         return cls(
+            simd,
             top + 1,
             starts // 2,
             np.pad(offsets[::2] // 2, (0, spare)).astype(np.int32),
@@ -65,6 +67,7 @@ class Tables:
     def __call__(self, codes: Array) -> Array:
         out = np.empty((len(codes) * len(self._starts), self._columns), np.uint8)
         _native.multiply_by_table(
+            self._simd,
             codes.ravel(),
             codes[0].size,
             self._starts,

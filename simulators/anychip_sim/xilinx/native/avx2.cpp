@@ -80,6 +80,7 @@ AVX2 void count(const Sums& sums, const int32_t* thresholds, size_t steps, Count
 }  // namespace
 
 const Kernels avx2 = {"avx2", sum, count, multiply_by_table_avx2};
+const Kernels avx512 = {"avx512", sum, count, multiply_by_table_avx512};
 
 }  // namespace anychip
 #endif

@@ -36,6 +36,7 @@ void greatest(const uint8_t* window, const Windows& windows, uint8_t* out) {
 
 std::vector<const Kernels*> usable_kernels() {
 #if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512bw")) return {&avx512, &avx2, &portable};
   if (__builtin_cpu_supports("avx2")) return {&avx2, &portable};
 #endif
   return {&portable};

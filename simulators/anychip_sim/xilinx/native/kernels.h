@@ -57,7 +57,7 @@ struct Tables {
   const uint8_t* pairs;   // [panel][offset][column], a panel being `table_columns` columns
   size_t columns;
   size_t nibble_run, byte_run;  // how many look-ups each can sum
-  const int16_t* thresholds;    // [panel][step][32 columns][even, odd][16]
+  const int16_t* thresholds;    // [panel][step][even, odd][32]
   size_t steps;
 
   size_t pairs_in(size_t bytes) const { return from_bits ? 4 * bytes : bytes / 2; }
@@ -76,8 +76,9 @@ struct Kernels {
   void (*multiply_by_table)(const Windows& windows, const Tables& layer, uint8_t* out);
 };
 
-extern const Kernels portable, avx2;
+extern const Kernels portable, avx2, avx512;
 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);
+void multiply_by_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 std::vector<const Kernels*> usable_kernels();  // the fastest first
 
 // `out` has a row for each window: uint8 counts with thresholds, otherwise int32 sums.

@@ -121,12 +121,14 @@ void call_multiply(PyObject* arguments) {
 }
 
 void call_multiply_by_table(PyObject* arguments) {
+  const char* set;
   PyObject *frames, *starts, *offsets, *given_tables, *given_pairs, *given_thresholds, *target;
   Py_ssize_t frame_bytes;
   unsigned char levels, nibble_run, byte_run;
   int from_bits;
-  parse(arguments, "OnOObpOObbOO", &frames, &frame_bytes, &starts, &offsets, &levels, &from_bits,
-        &given_tables, &given_pairs, &nibble_run, &byte_run, &given_thresholds, &target);
+  parse(arguments, "sOnOObpOObbOO", &set, &frames, &frame_bytes, &starts, &offsets, &levels,
+        &from_bits, &given_tables, &given_pairs, &nibble_run, &byte_run, &given_thresholds,
+        &target);
   const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
   const Array<uint8_t> tables(given_tables, 2), pairs(given_pairs, 3),
       out(target, 2, PyBUF_WRITABLE);
@@ -151,7 +153,8 @@ void call_multiply_by_table(PyObject* arguments) {
   checked.for_rows(checked.starts.size(), width, 1, width);  // No window passes its own frame.
   Windows windows = checked.for_rows(out.side(0), width, 1, layer.pairs_in(checked.frames.size()));
   windows.frame_bytes = frame_bytes;
-  const Kernels& kernels = kernels_named("avx2");
+  const Kernels& kernels = kernels_named(set);
+  require(kernels.multiply_by_table, "that instruction set has no tables");
   const WithoutGil released;
   kernels.multiply_by_table(windows, layer, out.data());
 }
