@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,6 +13,12 @@ from tests.helpers import PLUGIN, ROOT, python
 pytest.register_assert_rewrite("tests.anychip_sim.ascend.helpers")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_interrupts():
+    """A shell's background job starts with SIGINT ignored, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
