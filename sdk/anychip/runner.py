@@ -20,7 +20,7 @@ from anychip.recipe import Preprocess
 from anychip.runtime import Runtime
 from anychip.signature import Signature, TensorSpec
 from anychip.sources import Picture
-from anychip.trace import span
+from anychip.trace import is_on, span
 
 
 @attrs.frozen
@@ -159,10 +159,14 @@ class Runner:
             yield {name: array.take(rows, 0, mode="clip") for name, array in arrays.items()}
 
     def run(self, inputs: Mapping[str, Tensor], on_device: bool = False) -> Sequence[Any]:
-        with self.runtime.lifetime, span("operation", "run"):
+        with self.runtime.lifetime:
             self.runtime.count("run")
             model = self._held.value
-            return model.run_on_device(inputs) if on_device else model.run(inputs)
+            run = model.run_on_device if on_device else model.run
+            if not is_on():  # Even an idle span shows in the time of a tiny model.
+                return run(inputs)
+            with span("operation", "run"):
+                return run(inputs)
 
     def run_by_rows(self, prepared: Prepared, on_device: bool = False) -> Sequence[Any]:
         """Outputs that can be cut along their first axis, one row for each item."""
