@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BLOCK = 1 << 18  # elements, so that each pass after the first reads from the cache
+_TABLE_BITS = 12  # of an index, so that a table of values stays in the cache
 _WHOLE_BYTES = (8, 16, 32, 64)
 
 
@@ -52,13 +53,13 @@ class Packer:
         if kind.bits in _WHOLE_BYTES:
             lanes[...] = words.view(self._holder)
         elif 8 % kind.bits == 0 or self._word_bytes == 1:
-            table = _values_by_byte(kind, min(self._lanes, 8 // kind.bits))
+            table = _values_by_index(kind, min(self._lanes, 8 // kind.bits))
             if table.shape[1] * self._word_bytes == self._lanes:
                 table.take(words, 0, lanes.reshape(*words.shape, -1), "wrap")
             else:
                 lanes[...] = table.take(words, 0).reshape(len(words), -1)[:, : self._lanes]
         else:
-            self._unpack_by_lane(words, lanes)
+            self._unpack_across_bytes(words, lanes)
         if kind.step != 1:
             lanes *= kind.step
 
@@ -119,18 +120,32 @@ class Packer:
                 longs[index + 1] |= field >> (64 - shift)
         return _first_bytes(np.ascontiguousarray(longs.T).view(np.uint8), self._word_bytes)
 
-    def _unpack_by_lane(self, words: NDArray[np.uint8], lanes: NDArray[np.float32]) -> None:
-        bits, rows = self.type.bits, max(1, _BLOCK // self._word_bytes)
+    def _unpack_across_bytes(self, words: NDArray[np.uint8], lanes: NDArray[np.float32]) -> None:
+        bits, rows = self.type.bits, max(1, _BLOCK // self._lanes // 4)
+        together = min(self._lanes, _TABLE_BITS // bits)
         for start in range(0, len(words), rows):
-            block = words[start : start + rows]
-            roomy = np.zeros((len(block), self._word_bytes + 8), np.uint8)
-            _as_records(roomy, self._word_bytes)[...] = _as_records(block, self._word_bytes)
-            for lane in range(self._lanes):
-                byte, shift = divmod(lane * bits, 8)
-                around = np.ndarray(len(block), "<i8", roomy, byte, roomy.strides[:1])
-                at_top = around << (64 - bits - shift)
-                kind = np.dtype(np.int64 if self.type.low < 0 else np.uint64)
-                lanes[start : start + rows, lane] = at_top.view(kind) >> kind.type(64 - bits)
+            block, out = words[start : start + rows], lanes[start : start + rows]
+            if together > 1:
+                indices = _fields(block, together * bits, -(-self._lanes // together), False)
+                values = _values_by_index(self.type, together).take(indices.T, 0)
+                out[...] = values.reshape(len(block), -1)[:, : self._lanes]
+            else:
+                out[...] = _fields(block, bits, self._lanes, self.type.low < 0).T
+
+
+def _fields(words: NDArray[np.uint8], bits: int, count: int, signed: bool) -> NDArray[np.int64]:
+    """The first `count` fields of each word, as a column."""
+    size = words.shape[1]
+    roomy = np.zeros((len(words), size + 8), np.uint8)
+    _as_records(roomy, size)[...] = _as_records(words, size)
+    fields = np.empty((count, len(words)), np.int64)
+    for index, field in enumerate(fields):
+        byte, shift = divmod(index * bits, 8)
+        around = np.ndarray(len(words), "<i8", roomy, byte, roomy.strides[:1])
+        np.left_shift(around, 64 - bits - shift, field)
+    at_top = fields if signed else fields.view(np.uint64)
+    at_top >>= at_top.dtype.type(64 - bits)
+    return fields
 
 
 def _as_records(rows: NDArray[np.uint8], size: int) -> NDArray[np.void]:
@@ -165,8 +180,9 @@ def _squeezed(lanes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
 
 
 @functools.lru_cache(maxsize=None)
-def _values_by_byte(kind: DataType, lanes: int) -> NDArray[np.float32]:
-    codes: NDArray[Any] = np.arange(256)[:, None] >> kind.bits * np.arange(lanes) & 2**kind.bits - 1
+def _values_by_index(kind: DataType, lanes: int) -> NDArray[np.float32]:
+    indices = np.arange(2 ** max(8, kind.bits * lanes))
+    codes: NDArray[Any] = indices[:, None] >> kind.bits * np.arange(lanes) & 2**kind.bits - 1
     if kind.name == "BIPOLAR":
         return np.array(2 * codes - 1, np.float32)
     negative: NDArray[Any] = (codes >> kind.bits - 1) * (kind.low < 0)
