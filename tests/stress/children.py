@@ -28,7 +28,6 @@ def on_another_thread(work):
 
 def interrupted(job):
     """Its parent sends SIGINT after each line."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Python drops a Ctrl-C that lands in a finaliser, and a user then presses it again.
     sys.unraisablehook = lambda _: threading.Timer(0.01, os.kill, (os.getpid(), 2)).start()
     for _ in range(4):
