@@ -121,7 +121,8 @@ class Packer:
         return _first_bytes(np.ascontiguousarray(longs.T).view(np.uint8), self._word_bytes)
 
     def _unpack_across_bytes(self, words: NDArray[np.uint8], lanes: NDArray[np.float32]) -> None:
-        bits, rows = self.type.bits, max(1, _BLOCK // self._lanes // 4)
+        bits = self.type.bits
+        rows = max(1, _BLOCK // self._lanes // 4)  # Fewer than `pack` takes: a field is 8 bytes.
         together = min(self._lanes, _TABLE_BITS // bits)
         for start in range(0, len(words), rows):
             block, out = words[start : start + rows], lanes[start : start + rows]
@@ -134,7 +135,7 @@ class Packer:
 
 
 def _fields(words: NDArray[np.uint8], bits: int, count: int, signed: bool) -> NDArray[np.int64]:
-    """The first `count` fields of each word, as a column."""
+    """The words' first `count` fields, with a column for each word."""
     size = words.shape[1]
     roomy = np.zeros((len(words), size + 8), np.uint8)
     _as_records(roomy, size)[...] = _as_records(words, size)
