@@ -81,6 +81,9 @@ class Trials:
     def test_a_full_disk_is_explained_and_spoils_no_file(self, spec, bundle, tmp_path, monkeypatch):
         pretend_finn(tmp_path, monkeypatch, "exit 1")
         monkeypatch.setenv("TMPDIR", str(tmp_path))
+        # Under the child's limit on file size, Python would put cut-off bytecode in the checkout,
+        # and every later import of those modules would fail.
+        monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         finish(start("on_a_full_disk", spec, bundle))
 
     def test_a_forked_child_is_right_or_refused(self, spec, bundle):
