@@ -35,7 +35,7 @@ def command() -> None:
 )
 @click.option("--workers", type=int, help="Threads.  [default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
-@click.option("--overwrite", is_flag=True, help="Replace shards that another tool wrote.")
+@click.option("--overwrite", is_flag=True, help="Replace another tool's or dataset's shards.")
 @click.option("--dvps_root", metavar="ROOT", help="deeplab2's flag.")
 @click.option("--output_dir", metavar="OUTPUT", help="deeplab2's flag.")
 @click.option(

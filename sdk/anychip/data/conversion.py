@@ -49,7 +49,7 @@ def convert_dvps(
     """Write each frame under `root`, with the next, as a record. Call it again to resume.
 
     The shards are made on `workers` threads, on the Dask cluster at `scheduler`, or by `executor`.
-    `overwrite` allows replacing files that another tool wrote. docs/datasets.md has the rest.
+    `overwrite` allows replacing another tool's or dataset's files. docs/datasets.md has the rest.
     """
     count = integer("shards", shards, 1, limits.SHARDS)
     divisor = integer("panoptic_divisor", panoptic_divisor or 0, 0, LARGEST_ID)
@@ -76,6 +76,8 @@ def convert_dvps(
     with running as pool, output.claimed(folder) as permit:
         old = output.earlier(folder, names, overwrite=overwrite)
         listed = {name: dict(old[name].shards) if name in old else {} for name in names}
+        for split in () if overwrite else checked:
+            output.check_same_dataset(folder, split, listed[split.name])
         write_manifest(folder, old | {s.name: _entry(s, count, listed[s.name]) for s in checked})
         tasks = [
             _task(path, split, pairs, listed[split.name].get(path.name), permit)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from anychip._folders import visible
+from anychip._folders import files_under
 from anychip.errors import FileError
 
 _KINDS = {
@@ -71,18 +71,29 @@ def pairs_in(folder: Path) -> list[Pair | None]:
 def _by_frame(folder: Path) -> dict[Key, dict[str, Path]]:
     """Ids that are numbers are compared as such, with or without leading zeros."""
     files: dict[Key, dict[str, Path]] = defaultdict(dict)
-    for name in visible(folder):
-        if not (whole := _NAME.fullmatch(name)):
-            continue
+    for path, whole in _named_files(folder).items():
         if not (ids := _STEM.fullmatch(whole["stem"])):
-            _log.warning("Leaving out %s, which does not start SEQUENCE_FRAME.", folder / name)
+            _log.warning("Leaving out %s, which does not start SEQUENCE_FRAME.", path)
             continue
         sequence = (int(ids[1]), "") if ids[1].isdecimal() else (-1, f"{ids[1]}_")
         found, kind = files[sequence, int(ids[2])], str(whole.lastgroup)
         if kind in found:
-            raise FileError(f"{found[kind]} and {name} are of the same frame. Remove one.")
-        found[kind] = folder / name
+            raise FileError(f"{found[kind]} and {path} are of the same frame. Remove one.")
+        found[kind] = path
     return dict(files)
+
+
+def _named_files(folder: Path) -> dict[Path, re.Match[str]]:
+    """Beside a flat split, a subfolder is more likely a backup than the rest of it."""
+    paths = files_under(folder, (".png", ".jpg", ".jpeg"))
+    named = {path: whole for path in paths if (whole := _NAME.fullmatch(path.name))}
+    flat = {path: whole for path, whole in named.items() if path.parent == folder}
+    if flat and (deeper := named.keys() - flat.keys()):
+        _log.warning(
+            "%s has frames of its own, so %d files in its subfolders are left out, such as %s.",
+            *(folder, len(deeper), min(deeper)),
+        )
+    return flat or named
 
 
 def _maps(kinds: set[str]) -> tuple[str, ...]:

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from anychip._files import locked
 from anychip._folders import visible
+from anychip.data import example, features, tfrecord
 from anychip.data.manifest import MANIFEST, SHARD_NAME, SplitEntry, read_manifest
+from anychip.data.tree import Split
 from anychip.errors import FileError
 
 _RECEIPTS = ".receipts"  # what a run has finished, until the manifest says so
 _PARTS = ".anychip-*"  # files that are not whole yet
+_SHARDS_TRIED = 16
 
 
 @contextlib.contextmanager
@@ -49,6 +52,18 @@ def earlier(folder: Path, splits: Collection[str], *, overwrite: bool) -> dict[s
     return entries or {}
 
 
+def check_same_dataset(folder: Path, split: Split, listed: Collection[str]) -> None:
+    """A split may gain, lose and change frames, but one that keeps none is another dataset."""
+    frames = {(os.fsencode(path.name), *header.size) for path, header in split.headers.items()}
+    spread = sorted(listed)[:: 1 + len(listed) // _SHARDS_TRIED]
+    stored = filter(None, (_first_frame(folder / name) for name in spread))
+    if (first := next(stored, None)) and first not in frames and frames.isdisjoint(stored):
+        raise FileError(
+            f"{folder} holds the {split.name} split of another dataset, whose frames have other "
+            "names or sizes. Name another folder, or ask to overwrite it."
+        )
+
+
 def check_space(folder: Path, sizes: Mapping[Path, int]) -> None:
     """A shard that is there may have to grow, and a killed run's parts are about to be swept."""
     needed = sum(max(0, size - _bytes_of(path)) for path, size in sizes.items())
@@ -72,6 +87,14 @@ def drop_receipts(folder: Path, splits: Collection[str]) -> None:
     for split in splits:
         for receipt in (folder / _RECEIPTS).glob(f"{split}-*"):
             receipt.unlink()
+
+
+def _first_frame(shard: Path) -> tuple[object, ...] | None:
+    """Its name, width and height, unless the shard is missing or damaged."""
+    with contextlib.suppress(FileError, LookupError, ValueError):
+        found = example.decoded(tfrecord.records_of(shard)[0].read())
+        return bytes(found[features.NAME]), found[features.WIDTH], found[features.HEIGHT]
+    return None
 
 
 def _bytes_of(path: Path) -> int:

@@ -125,6 +125,14 @@ def test_a_tree_as_people_keep_it(tmp_path, caplog):
     assert "1 frames that have no neighbour, such as 000007_000007" in caplog.text
 
 
+def test_subfolders_are_read_unless_the_split_is_flat(tmp_path, caplog):
+    for sequence in (0, 1):
+        make(tmp_path, f"train/drive {sequence}", [ids for ids in FRAMES if ids[0] == sequence])
+    check(converted(tmp_path))
+    check(converted(make(tmp_path, frames=FRAMES[:3])), trees.FIRSTS[:2])
+    assert "21 files in its subfolders are left out" in caplog.text
+
+
 def test_colour_labels_that_an_optimiser_gave_a_palette(tmp_path):
     path = file(make(tmp_path, labels=trees.deeplab2_rgb), 0, 1, LABEL)
     with Image.open(path) as colour:

@@ -144,6 +144,18 @@ def test_another_tools_files_are_replaced_only_if_asked(name, tmp_path):
     assert len(snapshot(out)) == 3
 
 
+@pytest.mark.parametrize("other", [{"stem": "{:06}_{:06}_ulm"}, {"shape": (8, 12)}])
+def test_another_datasets_shards_are_replaced_only_if_asked(other, tmp_path):
+    convert_dvps(make(tmp_path / "first"), out := tmp_path / "out", shards=4)
+    before, second = snapshot(out), make(tmp_path / "second", **other)
+    with pytest.raises(anychip.FileError, match="the train split of another dataset"):
+        convert_dvps(second, out, shards=4)
+    assert snapshot(out) == before
+    assert convert_dvps(second, out, shards=4, overwrite=True).written == 3
+    shorter = make(tmp_path / "shorter", frames=trees.FRAMES[3:], **other)
+    assert convert_dvps(shorter, out, shards=4).splits["train"].records == 2
+
+
 def test_two_runs_do_not_share_a_folder(tmp_path):
     class Intruder(ThreadPoolExecutor):
         def submit(self, *_):
