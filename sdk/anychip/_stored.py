@@ -1,11 +1,13 @@
 """What the readers of zip files and of versioned formats have in common."""
 
 import contextlib
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from anychip import limits
 from anychip._version import VERSION
 from anychip.errors import Error, FileError
 
@@ -16,10 +18,28 @@ DAMAGE = (
 )
 
 
+class _ShortReads:
+    """zipfile takes the list of entries in one read, and parses it all before we can count them."""
+
+    def __init__(self, file: BinaryIO, most: float) -> None:
+        self._file, self.most = file, most
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> bytes:
+        if size > self.most:
+            raise ValueError(f"its list of files is past the limit of {self.most:,} bytes")
+        return self._file.read(size)
+
+
 @contextlib.contextmanager
-def unzipping(file: BinaryIO, limit: int) -> Iterator[zipfile.ZipFile]:
+def unzipping(
+    file: BinaryIO, limit: int, listing: int = limits.ZIP_LISTING_BYTES
+) -> Iterator[zipfile.ZipFile]:
     """An archive that unpacks to at most `limit` bytes. Catch DAMAGE around it."""
-    with zipfile.ZipFile(file) as archive:
+    with zipfile.ZipFile(guarded := _ShortReads(file, listing)) as archive:
+        guarded.most = math.inf
         entries = archive.infolist()
         if (size := sum(entry.file_size for entry in entries)) > limit:
             raise ValueError(f"it unpacks to {size:,} bytes, past the limit of {limit:,}")

@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -21,10 +22,13 @@ def read_arrays(
     """By name. `advice` says how to save a file that cannot be read."""
     with reading(path, limits.ARRAY_BYTES) as file:
         try:
+            is_zip = file.read(2) == b"PK"
+            with unzipping(file, limits.ARRAY_BYTES) if is_zip else contextlib.nullcontext():
+                file.seek(0)
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {UNNAMED: loaded}
-            with loaded, unzipping(file, limits.ARRAY_BYTES):
+            with loaded:
                 return {name: np.asarray(loaded[name]) for name in loaded if is_wanted(name)}
         except DAMAGE as error:
             cause = "it is no array of numbers" if "pickle" in str(error) else error

@@ -137,7 +137,7 @@ def _as_graph(model: object, example: object, recipe: Preprocess | None) -> Grap
     if isinstance(model, str | os.PathLike):
         return onnx_import.read_onnx(model)
     if isinstance(model, onnx.ModelProto):
-        return onnx_import.from_message(model, "the ONNX model")
+        return onnx_import.from_users_message(model)
     if exported := export.exported(model, example, recipe):
         graph = onnx_import.from_message(exported.model, type(model).__name__)
         check_export(exported, graph)

@@ -28,6 +28,16 @@ def read_onnx(path: Path) -> Graph:
     return from_message(model, name)
 
 
+def from_users_message(model: onnx.ModelProto) -> Graph:
+    """A message has no folder of its own, and onnx would take the working one for it."""
+    if named := locations(model):
+        raise ModelError(
+            f"The ONNX model has weights in {min(named)!r} that were not loaded with it. Give the "
+            "path of its file instead."
+        )
+    return from_message(model, "the ONNX model")
+
+
 def check_stored(files: Mapping[str, bytes], name: str) -> None:
     """A bundle's source graph. onnx would look in the working folder for any file it names."""
     model = _parsed(files.get(MODEL_FILE, b""), name)

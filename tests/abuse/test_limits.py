@@ -25,10 +25,11 @@ from tests.helpers import python
 # Prints each file's refusal, with 256 MiB and 10 s beyond what the imports took.
 CHILD = """
 import json, pathlib, resource, signal, sys
-import anychip, anychip.data, anychip.onnx_import
+import anychip, anychip.array_files, anychip.data, anychip.onnx_import
 device = anychip.open("cpu,threads=1")
 readers = {
     ".anychip": anychip.Bundle.load,
+    ".npz": lambda path: anychip.array_files.read_arrays(path, ""),
     ".onnx": anychip.compile,
     ".tfrecord": anychip.data.read_dvps,
     ".zip": lambda path: anychip.compile(path, backend=sys.argv[2]),
@@ -63,6 +64,13 @@ def claiming(size):
             archive.writestr(name, content)
         archive.getinfo("model.onnx").file_size = size
     return data.getvalue()
+
+
+def listing(count):
+    """A zip file's list of entries, with nothing before it."""
+    entry = b"PK\1\2" + bytes(24) + struct.pack("<H", 1) + bytes(16) + b"a"
+    end = struct.pack("<4s8xII2x", b"PK\5\6", count * len(entry), 4)
+    return b"PK\3\4" + count * entry + end
 
 
 def external(location, name="w", **keys):
@@ -107,6 +115,7 @@ def many_times(location):
 
 
 _LENGTH = struct.pack("<Q", limits.RECORD_BYTES + 1)
+_LISTING = listing(10**6)
 _CROWD = zipped(SAMPLES["cpu"] | dict.fromkeys(map(str, range(limits.BUNDLE_ENTRIES)), b""))
 # The start of a file, the length of its sparse whole, and what its refusal says.
 PAST = {
@@ -118,6 +127,7 @@ PAST = {
     "long.anychip": (b"PK\3\4", limits.BUNDLE_BYTES + 1, "the limit"),
     "unpacked.anychip": (claiming(limits.BUNDLE_BYTES), 0, "unpacks to"),
     "entries.anychip": (_CROWD, 0, "past the limit of 4,096"),
+    **{f"listing.{kind}": (_LISTING, 0, "list of files") for kind in ("anychip", "npz", "zip")},
     "entries.zip": (_CROWD.replace(b"manifest.json", b"settings.json"), 0, "4,096 files"),
     "unpacked.zip": (
         claiming(limits.PACKAGE_BYTES).replace(b"manifest", b"settings"),
@@ -172,6 +182,12 @@ def test_external_data_is_read_only_from_the_models_folder(device, tmp_path, sec
         path.write_bytes(model_with(external(location), place).SerializeToString())
         with pytest.raises(anychip.ModelError, match="leads outside the folder"):
             anychip.compile(path)
+
+
+def test_a_model_in_memory_cannot_read_the_working_folder(secret, monkeypatch):
+    monkeypatch.chdir(secret.parent)
+    with pytest.raises(anychip.ModelError, match="weights in 'secret' that were not loaded"):
+        anychip.compile(model_with(external("secret")))
 
 
 @pytest.mark.parametrize("location", ["secret", "model.weights"])
