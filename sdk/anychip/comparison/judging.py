@@ -10,7 +10,7 @@ import numpy as np
 
 from anychip._checks import brief, known_keys
 from anychip.comparison import pictures
-from anychip.comparison.layers import LayerGaps
+from anychip.comparison.layers import LayerGaps, input_overflow
 from anychip.comparison.numbers import Gap
 from anychip.comparison.observing import Observation
 from anychip.comparison.results import Difference, Side, Stage, StageName
@@ -55,6 +55,7 @@ class Judge:
         self._pictures: dict[StageName, Stage] = {}
         self._counts: Counter[str] = Counter()
         self._changed: str | None = None
+        self._overflows: dict[str | None, str] = {}  # by input
 
     def add(self, first: Observation, second: Observation) -> None:
         name = str(first["name"])
@@ -67,6 +68,8 @@ class Judge:
         for kind, gaps in self._gaps.items():
             for number, gap in enumerate(gaps):
                 gap.add(name, first[f"{kind} {number}"], second[f"{kind} {number}"], rows)
+        if said := input_overflow(float(first.get("input peak", second.get("input peak", 0)))):
+            self._overflows[name] = said
         self._layers.add(name, first, second)
         self._add_classes(name, first, second)
 
@@ -131,9 +134,10 @@ class Judge:
         outputs = zip(self._reference.outputs, self._gaps[kind], strict=True)
         output, gap = max(outputs, key=lambda pair: pair[1].error)
         note = f"It is in {output}. " * bool(gap.error and len(self._gaps[kind]) > 1) + gap.note
-        return self._stage(
-            "model" if kind == "alone" else "outputs", gap.error, gap.worst, note.strip()
-        )
+        name: StageName = "model" if kind == "alone" else "outputs"
+        if gap.error > self._tolerances[name]:
+            note = f"{note.strip()} {self._overflows.get(gap.worst, '')}"
+        return self._stage(name, gap.error, gap.worst, note.strip())
 
     def _of_classes(self) -> list[Stage]:
         counts, stages = self._counts, []

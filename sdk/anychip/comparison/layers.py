@@ -21,7 +21,7 @@ def summary(runs: Iterable[Sequence[Array]], count: int) -> dict[str, Array]:
     for run in runs:
         flat = [array.reshape(-1) for array in run]
         samples.append([each[_places(each.size, max(1, _SAMPLES // count))] for each in flat])
-        peaks.append([np.abs(each).max(initial=0, where=np.isfinite(each)) for each in flat])
+        peaks.append(list(map(peak, flat)))
         infinite.append([each.size - np.isfinite(each).sum() for each in flat])
     found = {
         f"layer {n}": np.concatenate(parts) for n, parts in enumerate(zip(*samples, strict=True))
@@ -72,6 +72,20 @@ class LayerGaps:
             )
             for (at, _), gap in self._gaps.items()
         ]
+
+
+def peak(array: Array) -> float:
+    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+
+
+def input_overflow(largest: float) -> str:
+    """No layer need show it, as the first may scale its input down."""
+    if largest <= _FLOAT16_MAX:
+        return ""
+    return (
+        f"That input reaches {largest:,.0f}, which overflows on a backend that works in fp16, as "
+        f"that ends at {_FLOAT16_MAX:,.0f}. Scale it down, or compile with more precision."
+    )
 
 
 def _overflow(wide: tuple[str, float, int], narrow: tuple[str, float, int]) -> str:

@@ -22,7 +22,8 @@ from anychip.retargeting import short_name
 
 Array = NDArray[Any]
 # `name`, and then `error` or else `digest` and `output N`. There may also be `labels`, `rows`,
-# `decoded`, `tensor`, `alone N` (the outputs for the host's tensor), and `layers.summary`'s keys.
+# `input peak`, `decoded`, `tensor`, `alone N` (the outputs for the host's tensor), and
+# `layers.summary`'s keys.
 Observation = Mapping[str, Array]
 _log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ class Observer:
             found |= _numbered("output", list(self._model({name: [image], **arrays})))
             arrays[name] = self._cpu.preprocess([image], self._fed).numpy()
         found |= _numbered("alone" if images else "output", runner.call_in_parts(arrays))
+        if floats := [each for each in arrays.values() if each.dtype.kind == "f"]:
+            found["input peak"] = np.array(max(map(layers.peak, floats)))
         if runner.batched:
             found["rows"] = np.array(
                 max([1, *(len(each) for each in arrays.values() if each.ndim > 1)])
@@ -120,6 +123,17 @@ class Observer:
             return self._mirror({name: [image], **others})[probes.SEEN + name]
         assert self._runner.recipe
         return self._device.preprocess([image], self._runner.recipe).numpy()
+
+
+def keys_owed(side: Side, observation: Observation) -> set[str]:
+    if "error" in observation:
+        return {"name"}
+    counts = {"output": len(side.outputs), "layer": len(side.layers)}
+    keys = {"name", "digest", *(("peaks", "infinite") if side.layers else ())}
+    if side.recipe:
+        keys.add("tensor")
+        counts["alone"] = len(side.outputs)
+    return keys | {f"{kind} {number}" for kind, count in counts.items() for number in range(count)}
 
 
 def _numbered(kind: str, arrays: list[Array]) -> dict[str, Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from anychip import limits
 from anychip._files import Path, path_text, reading, replacing
 from anychip._stored import DAMAGE, check_version, unzipping
-from anychip.comparison.observing import Observation
+from anychip.comparison.observing import Observation, keys_owed
 from anychip.comparison.results import Side
 from anychip.errors import FileError
 
@@ -48,7 +48,9 @@ def loading(path: Path) -> Iterator[list[tuple[Side, Iterator[Observation]]]]:
     with contextlib.ExitStack() as held:
         with reading(path, limits.COMPARISON_BYTES), _explained(name):
             file = held.enter_context(open(name, "rb"))
-            archive = held.enter_context(unzipping(file, limits.COMPARISON_BYTES))
+            archive = held.enter_context(
+                unzipping(file, limits.COMPARISON_BYTES, limits.COMPARISON_LISTING_BYTES)
+            )
             sides = _sides(json.loads(_read(archive, _INDEX, limits.JSON_BYTES)), name)
         yield [(side, _observations(archive, at, side, name)) for at, side in enumerate(sides)]
 
@@ -70,6 +72,8 @@ def _observations(
                 if sum(each.file_size for each in arrays.zip.infolist()) > len(data):
                     raise ValueError("it is compressed twice")
                 observation = dict(arrays)
+            if absent := keys_owed(side, observation) - observation.keys():
+                raise ValueError(f"input {number} has no {min(absent)}")
         yield observation
 
 

@@ -116,6 +116,18 @@ def test_format_1_of_a_saved_comparison_opens():
         anychip.compare(load="newer.zip")
 
 
+@pytest.mark.parametrize("key", ["outputs", "layers"])
+def test_a_saved_side_that_claims_more_than_it_holds_is_damaged(key):
+    with zipfile.ZipFile(SAMPLE) as sound, zipfile.ZipFile("edited.zip", "w") as edited:
+        index = json.loads(sound.read("sides.json"))
+        for side in index["sides"]:
+            side[key] *= 2
+        for name in sound.namelist():
+            edited.writestr(name, json.dumps(index) if name == "sides.json" else sound.read(name))
+    with pytest.raises(anychip.FileError, match=r"edited\.zip is damaged.*input 0 has no"):
+        anychip.compare(load="edited.zip")
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, path):
         super().__init__()

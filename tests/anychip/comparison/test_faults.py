@@ -105,6 +105,16 @@ def test_an_overflow_is_named_with_its_layer(backends):
     assert "second (MatMul). It overflows fp16 on " in difference.verdict
 
 
+def test_an_input_that_overflows_is_named():
+    model = networks.parse(
+        "(float[N, 2] x) => (float[N, 2] y) { y = Mul(x, scale) }", scale=np.float32([1e-3])
+    )
+    for backend, is_named in (("ascend-sim", True), ("cpu", False)):
+        found = anychip.compare(model, np.float32([[1, 2], [3, -2e5]]), ["cpu", backend])
+        note = found.differences[0].stages["outputs"].note
+        assert ("That input reaches 200,000, which overflows" in note) == is_named == (not found)
+
+
 def test_the_model_is_blamed_behind_a_sound_recipe():
     model = networks.classifier()
     model.graph.initializer[0].CopyFrom(
