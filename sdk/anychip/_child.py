@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from anychip import errors
+from anychip import errors, trace
 
 # Its input ends when we do, even by SIGKILL, which no `finally` outlives.
 _WATCH = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
@@ -47,7 +47,10 @@ def call_apart(function: str, **arguments: Any) -> Any:
         (file := pathlib.Path(folder, "call.json")).write_text(json.dumps(arguments))
         # Standard input stays the terminal's, for a password. -P keeps the working folder out.
         command = [sys.executable, "-P", "-m", __name__, function, str(file)]
-        if status := subprocess.run(command, stdout=sys.__stderr__).returncode:
+        trace.follow_environment()  # While we hold the file, no child writes over another's.
+        with trace.span("wait", "another process", function=function):
+            status = subprocess.run(command, stdout=sys.__stderr__).returncode
+        if status:
             how = signal.strsignal(-status) if status < 0 else f"status {status}"
             raise errors.DeviceError(f"Its process ended ({how}). See what it printed above.")
         answer = json.loads(file.read_text())

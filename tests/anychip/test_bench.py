@@ -12,8 +12,8 @@ from PIL import Image
 
 import anychip
 from anychip.bench import report
-from anychip.bench.inputs import batch_of
-from anychip.bench.measuring import by_stage
+from anychip.bench.inputs import batches_of
+from anychip.bench.measuring import by_stage, measure
 from anychip.cli import main
 from anychip.spec import DeviceSpec
 from anychip.testing import networks
@@ -56,6 +56,15 @@ def test_two_backends_as_json_and_a_plot():
     assert list(cpu["batches"][0]["stages"]) == ["preprocess", "run", "other"]
     with Image.open("plot.png") as picture:
         assert np.std(picture.convert("L")) > 20
+
+
+def test_every_input_takes_its_turn():
+    for name in (names := ["a.jpeg", "b.jpeg", "c.jpeg", "d.png"]):
+        Path(name).write_bytes(encode(photo(96, 64), name[2:]))
+    anychip.compile("model.onnx", backend="ascend-sim", preprocess="recipe.yaml").save("a.anychip")
+    one, three = measure("ascend-sim", "a.anychip", names, [1, 3], 0)["batches"]
+    assert (one["calls"], list(one["fallbacks"].values())) == (12, [1 / 4])
+    assert (three["calls"], list(three["fallbacks"].values())) == (10, [1 / 6])
 
 
 def test_a_simulator_with_a_model_of_the_chip_gives_an_estimate():
@@ -108,7 +117,7 @@ def test_a_damaged_picture_is_named(device):
     Path("cut.jpg").write_bytes(encode(photo(200, 150), "jpeg")[:900])
     model = device.load("model.onnx", preprocess="recipe.yaml")
     with pytest.raises(anychip.ImageError, match=r"cut\.jpg is a truncated"):
-        model(batch_of(model._runner, ["cut.jpg"], 2))
+        model(*batches_of(model._runner, ["cut.jpg"], 2))
 
 
 def test_each_moment_counts_for_one_stage():
@@ -126,12 +135,12 @@ def test_each_moment_counts_for_one_stage():
 def test_batches_are_filled_from_files_or_made_up(device):
     np.save("rows.npy", rows := np.arange(8, dtype="f4").reshape(2, 4))
     runner = device.load(networks.sum_and_product())._runner
-    batch = batch_of(runner, ["rows.npy"], 3)
+    (batch,) = batches_of(runner, ["rows.npy"], 3)
     np.testing.assert_array_equal(batch["a"], rows[[0, 1, 0]])
     assert batch["b"].shape == (3, 4)
     open_sided = networks.parse("(float[N, T] x) => (float[N, T] y) { y = Relu(x) }")
     with pytest.raises(anychip.ArgumentError, match="No input can be made up for x"):
-        batch_of(device.load(open_sided)._runner, [], 1)
+        batches_of(device.load(open_sided)._runner, [], 1)
 
 
 def test_a_check_runs_a_job_or_gives_the_cause_and_the_versions(plugin):

@@ -71,6 +71,12 @@ def test_a_crash_leaves_a_whole_file_and_a_child_has_its_own(events):
         assert [each["name"] for each in events(name)].count("resize") == count
 
 
+def test_each_checked_backend_keeps_its_trace(events, tmp_path):
+    python("-m", "anychip", "devices", "--check", "-b", "cpu", "-b", "cpu")
+    assert [each["name"] for each in events()].count("another process") == 2
+    assert len(list(tmp_path.glob("trace.*.json"))) == 2
+
+
 def test_a_full_disk_ends_the_trace_and_not_the_job(events, mocker, caplog):
     with anychip.open() as device:
         write, before = os.pwrite, events()

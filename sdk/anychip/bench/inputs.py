@@ -1,4 +1,4 @@
-"""A batch of any size for a model, from the user's files or made up."""
+"""Batches of any size for a model, from the user's files or made up."""
 
 import itertools
 import pathlib
@@ -17,6 +17,8 @@ from anychip.runner import Runner
 from anychip.signature import TensorSpec
 from anychip.testing.pictures import encode, photo
 
+_MOST_INPUTS = 64  # unless one batch takes more. They are all held in memory.
+
 
 @attrs.frozen
 class _File:
@@ -34,9 +36,15 @@ def made_up_photo(path: pathlib.Path) -> str:
     return str(path)
 
 
-def batch_of(runner: Runner, paths: Sequence[str], size: int) -> dict[str, Any]:
-    """Files are read now, and repeated to fill it. What they do not give is made up."""
-    items = list(itertools.islice((item for path in paths for item in _items(runner, path)), size))
+def batches_of(runner: Runner, paths: Sequence[str], size: int) -> list[dict[str, Any]]:
+    """Files are read now, and repeated to fill the last one. What they do not give is made up."""
+    every = (item for path in paths for item in _items(runner, path))
+    items = list(itertools.islice(every, max(size, _MOST_INPUTS)))
+    starts = range(0, len(items) or 1, size)
+    return [_batch(runner, (items[at:] + items[:at])[:size], size) for at in starts]
+
+
+def _batch(runner: Runner, items: Sequence[dict[str, Any]], size: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, spec in runner.inputs.items():
         given = [item[name] for item in items if name in item]

@@ -1,6 +1,8 @@
 """The measurements of one backend. They run in a fresh process, or nothing would be cold."""
 
 import functools
+import itertools
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anychip import timing, trace
-from anychip.bench.inputs import batch_of
+from anychip.bench.inputs import batches_of
 from anychip.device import Device
 from anychip.retargeting import short_name
 from anychip.spec import DeviceSpec
@@ -31,13 +33,16 @@ def measure(
         cold["load"], runner = lap(), model._runner
         fixed = runner.fixed_batch or (None if runner.batched else 1)
         sizes = [fixed] if fixed else sorted({*sizes} or _USUAL_SIZES)
-        calls = {size: functools.partial(model, batch_of(runner, paths, size)) for size in sizes}
+        calls = {
+            size: [functools.partial(model, batch) for batch in batches_of(runner, paths, size)]
+            for size in sizes
+        }
         lap()
-        calls[sizes[0]]()
+        calls[sizes[0]][0]()
         cold["first_call"] = lap()
         batches = []
-        for size, call in calls.items():
-            batches.append(_steady(device, call, size, seconds))
+        for size in sizes:
+            batches.append(_steady(device, calls[size], size, seconds))
             memory.append(device._runtime.driver.memory_used())
         used = [each for each in memory if each is not None]
         return {
@@ -65,16 +70,20 @@ def _stopwatch() -> Callable[[], float]:
 
 
 def _steady(
-    device: Device, call: Callable[[], object], size: int, seconds: float
+    device: Device, calls: Sequence[Callable[[], object]], size: int, seconds: float
 ) -> dict[str, Any]:
-    for _ in range(_WARM_UP):
-        call()
+    def timed(duration: float, least: int) -> list[float]:
+        """In whole rounds, so that every batch has the same weight."""
+        rounds = math.ceil(least / len(calls))
+        return list(itertools.chain(*timing.in_turns(calls, duration, rounds)))
+
+    timed(0, _WARM_UP)
     before, modelled = device.stats.fallback_reasons, device.backend.modelled_seconds()
-    (times,) = timing.in_turns([call], seconds, _LEAST_CALLS)
+    times = timed(seconds, _LEAST_CALLS)
     after, items = device.stats.fallback_reasons, size * len(times)
     modelled = (device.backend.modelled_seconds() or 0) - (modelled or 0)
     with trace.recording() as events:  # in calls of their own, as tracing takes time
-        (traced,) = timing.in_turns([call], _TRACED_SHARE * seconds, _WARM_UP)
+        traced = timed(_TRACED_SHARE * seconds, _WARM_UP)
     return {
         "batch_size": size,
         "calls": len(times),
