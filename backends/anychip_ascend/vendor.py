@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Self
 
 from anychip import DeviceError, UnavailableError
@@ -95,7 +96,7 @@ class Acl:
                 self._started, self._owns_runtime = True, code == 0
 
     def stop(self) -> None:
-        owned, self._owns_runtime = self._owns_runtime, False
+        owned, self._owns_runtime, self._started = self._owns_runtime, False, False
         if owned and not _torch_npu_is_loaded():
             with Scope(self) as scope:
                 scope.later("finalize")
@@ -186,9 +187,8 @@ class Scope:
             raise
 
 
-@functools.cache
 def installed() -> Acl:
-    """The process's own pyACL. It is finalized only at exit, as old releases cannot init twice."""
+    """The process's own pyACL."""
     try:
         module = importlib.import_module("acl")
     except (ImportError, OSError) as error:
@@ -202,6 +202,12 @@ def installed() -> Acl:
             f"The module acl ({place}) is not Huawei's pyACL: the packages acl and pyacl on PyPI "
             f"are unrelated. Remove it, and source CANN's set_env.sh. {SIMULATOR_HINT}"
         )
+    return shared(module)
+
+
+@functools.cache
+def shared(module: ModuleType) -> Acl:
+    """For all its devices. It is finalized only at exit, as old releases cannot init twice."""
     acl, owner = Acl(module), os.getpid()
     # The newest runs first, so this follows the closing of every device.
     atexit.register(lambda: acl.stop() if os.getpid() == owner else None)

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from anychip_ascend import vendor
 from anychip_pytest.verdicts import watching
 from anychip_sim.findings import summary
 from anychip_sim.launch import StandIns, marked
@@ -54,6 +55,7 @@ class StandIn:
         def check(is_final: bool) -> str:
             if is_final:
                 gc.collect()  # Many programs free in destructors.
+                self._end_process()
             found = [
                 each for each in self._simulator.findings(is_final) if each.rule not in ignored
             ]
@@ -61,6 +63,13 @@ class StandIn:
 
         with self.installed(), watching(node, check):
             yield self._simulator
+        self._end_process()  # also after a test that failed by itself
+
+    def _end_process(self) -> None:
+        """To its machine a test is a whole process, at whose exit the Ascend driver finalizes."""
+        if self._module == "acl":
+            with contextlib.suppress(vendor.AclError):  # The simulator has noted it.
+                vendor.shared(self._simulator.acl).stop()
 
 
 def _listed(value: Any) -> list[Any]:

@@ -21,9 +21,7 @@ def install(monkeypatch):
     def as_acl(module):
         monkeypatch.setitem(sys.modules, "acl", module)
 
-    vendor.installed.cache_clear()
-    yield as_acl
-    vendor.installed.cache_clear()
+    return as_acl
 
 
 def test_no_cann_is_explained(install, monkeypatch):

@@ -51,6 +51,12 @@ def test_fresh_with_a_fault(started, anychip_acl, anychip_ascend):
     assert rt.free(rt.malloc(64, 0)[0]) == 0 != rt.malloc(64, 0)[1]
     assert "anychip-sim-" in shutil.which("atc")
 
+@pytest.mark.parametrize("again", [1, 2])
+def test_the_real_backend(anychip_ascend, again):
+    with __import__("anychip").open("ascend") as device:
+        device.image(numpy.zeros((64, 64, 3), "u1")).resize(32, 32).numpy()
+    assert anychip_ascend.calls["init"] == 1
+
 @pytest.mark.anychip_acl(ignore="leak")
 def test_ignored(anychip_acl):
     assert acl.init() == 0
@@ -143,9 +149,9 @@ def test_raw_code_fails_at_its_own_line(run):
     ]:
         said = found.pop(name)
         assert (said.startswith(start), part in said) == (True, True), said
-    assert found == dict.fromkeys(
-        ["test_fresh_with_a_fault", "test_ignored", "test_only_marked", "test_fresh_board"], ""
-    )
+    sound = ["test_fresh_with_a_fault", "test_ignored", "test_only_marked", "test_fresh_board"]
+    sound += ["test_the_real_backend[1]", "test_the_real_backend[2]"]
+    assert found == dict.fromkeys(sound, "")
 
 
 def test_it_is_idle_until_used(run):
