@@ -317,6 +317,16 @@ def test_each_form_of_data_gives_the_same_weights(tmp_path):
         np.testing.assert_allclose(learner.weights(), by_hand([(x, y)] * 3)[0], atol=1e-5)
 
 
+@FRAMEWORKS
+def test_sgd_takes_a_momentum(framework, tmp_path):
+    x, y = rows(8)
+    optimizer = {"SGD": {"learning_rate": 0.1, "momentum": 0.9, "nesterov": False}}
+    (learner := framework()).fit(tmp_path, (x, y), None, epochs=2, optimizer=optimizer)
+    first = by_hand([(x, y)])[0]
+    second = by_hand([(x, y)], weights=first)[0] + 0.9 * (first - START)
+    np.testing.assert_allclose(learner.weights(), second, atol=1e-5)
+
+
 def test_the_seed_decides_the_order_and_batch_norm_never_gets_one_row(tmp_path):
     def weights(seed):
         learner = Torch(noisy=True)

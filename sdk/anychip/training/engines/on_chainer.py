@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 
 from anychip.compat import import_chainer
@@ -33,7 +34,7 @@ class ChainerEngine(SteppedEngine):
             "@numpy" if place.kind == "cpu" else f"@cupy:{place.index}"
         )
         model.to_device(self._device)
-        config = setup.optimizer or Optimizer()
+        config = _as_chainer_names_it(setup.optimizer or Optimizer())
         self.optimizer = config.made(chainer.optimizers, chainer.Optimizer).setup(model)
         if config.clip_norm:
             self.optimizer.add_hook(chainer.optimizer_hooks.GradientClipping(config.clip_norm))
@@ -151,3 +152,15 @@ def _deserialize(state: Mapping[str, Any], owner: Any) -> None:
 
 
 ENGINE = ChainerEngine
+
+
+def _as_chainer_names_it(config: Optimizer) -> Optimizer:
+    """What are arguments of SGD in Keras and torch are classes of their own here."""
+    if config.name.lower() != "sgd":
+        return config
+    arguments = dict(config.arguments)
+    name = "NesterovAG" if arguments.pop("nesterov", False) else "MomentumSGD"
+    if not arguments.get("momentum"):
+        arguments.pop("momentum", None)
+        name = config.name
+    return attrs.evolve(config, name=name, arguments=arguments)
