@@ -49,6 +49,13 @@ def unzipping(
         yield archive
 
 
+def names_in_zip(path: str) -> list[str]:
+    """Empty if it is no sound archive, which its reader will then explain."""
+    with contextlib.suppress(*DAMAGE), open(path, "rb") as file:
+        return zipfile.ZipFile(_ShortReads(file, limits.ZIP_LISTING_BYTES)).namelist()
+    return []
+
+
 def check_version(name: object, found: object, newest: int, error: type[Error] = FileError) -> None:
     """Raises ValueError, which is DAMAGE, for what is no version at all."""
     if type(found) is not int or found < 1:

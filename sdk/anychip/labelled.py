@@ -1,7 +1,5 @@
 """A file of inputs with their classes, in the form that a model takes."""
 
-import zipfile
-from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -10,6 +8,7 @@ from numpy.typing import NDArray
 
 from anychip import array_files
 from anychip._files import Path, path_text
+from anychip._stored import names_in_zip
 from anychip.errors import FileError, InputError
 from anychip.recipe import Preprocess
 from anychip.signature import TensorSpec
@@ -52,12 +51,9 @@ class Labelled:
 
 def is_labelled(path: str) -> bool:
     """Whether a file has the arrays that `Labelled.load` looks for."""
-    if not (path.lower().endswith(".npz") and zipfile.is_zipfile(path)):
-        return False
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        names = {name.lower().removesuffix(".npy") for name in archive.namelist()}
-        return "test" in names or names >= {"inputs", "labels"}
-    return False
+    entries = names_in_zip(path) if path.lower().endswith(".npz") else []
+    names = {name.lower().removesuffix(".npy") for name in entries}
+    return "test" in names or names >= {"inputs", "labels"}
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -3,12 +3,11 @@
 import itertools
 import os
 import pathlib
-import zipfile
 from collections.abc import Iterable
 
 from anychip import limits
 from anychip._files import Path, path_text, reading
-from anychip._stored import DAMAGE, unzipping
+from anychip._stored import DAMAGE, names_in_zip, unzipping
 from anychip.bundle import MANIFEST_FILE
 from anychip.errors import FileError
 
@@ -17,13 +16,8 @@ def is_package(path: Path) -> bool:
     name = path_text(path)
     if os.path.isdir(name):
         return True
-    if not name.lower().endswith(".zip"):
-        return False
-    try:
-        with zipfile.ZipFile(name) as archive:
-            return MANIFEST_FILE not in archive.namelist()
-    except DAMAGE:
-        return False
+    names = names_in_zip(name) if name.lower().endswith(".zip") else []
+    return bool(names) and MANIFEST_FILE not in names
 
 
 def read_package(path: Path) -> dict[str, bytes]:

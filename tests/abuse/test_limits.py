@@ -24,12 +24,13 @@ from tests.helpers import python
 
 # Prints each file's refusal, with 256 MiB and 10 s beyond what the imports took.
 CHILD = """
-import json, pathlib, resource, signal, sys
-import anychip, anychip.array_files, anychip.data, anychip.onnx_import
+import json, pathlib, resource, signal, sys, zipfile
+import anychip, anychip.data, anychip.onnx_import
+from anychip.labelled import is_labelled, read_arrays
 device = anychip.open("cpu,threads=1")
 readers = {
     ".anychip": anychip.Bundle.load,
-    ".npz": lambda path: anychip.array_files.read_arrays(path, ""),
+    ".npz": lambda path: is_labelled(str(path)) or read_arrays(path),
     ".onnx": anychip.compile,
     ".tfrecord": anychip.data.read_dvps,
     ".zip": lambda path: anychip.compile(path, backend=sys.argv[2]),
@@ -37,12 +38,14 @@ readers = {
 used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (256 << 20),) * 2)
 signal.setitimer(signal.ITIMER_PROF, 10)
-messages = {}
+messages, made, init = {}, [], zipfile.ZipInfo.__init__
+zipfile.ZipInfo.__init__ = lambda *given: made.append(0) or init(*given)
 for path in pathlib.Path(sys.argv[1]).glob("*.*"):
     try:
         readers.get(path.suffix, device.decode)(path)
     except anychip.Error as error:
         messages[path.name] = str(error)
+assert len(made) < 10**5, "a vast list of files was read"
 print(json.dumps(messages))
 """
 
@@ -115,7 +118,7 @@ def many_times(location):
 
 
 _LENGTH = struct.pack("<Q", limits.RECORD_BYTES + 1)
-_LISTING = listing(10**6)
+_LISTING = listing(limits.ZIP_LISTING_BYTES // 46)
 _CROWD = zipped(SAMPLES["cpu"] | dict.fromkeys(map(str, range(limits.BUNDLE_ENTRIES)), b""))
 # The start of a file, the length of its sparse whole, and what its refusal says.
 PAST = {
@@ -182,12 +185,6 @@ def test_external_data_is_read_only_from_the_models_folder(device, tmp_path, sec
         path.write_bytes(model_with(external(location), place).SerializeToString())
         with pytest.raises(anychip.ModelError, match="leads outside the folder"):
             anychip.compile(path)
-
-
-def test_a_model_in_memory_cannot_read_the_working_folder(secret, monkeypatch):
-    monkeypatch.chdir(secret.parent)
-    with pytest.raises(anychip.ModelError, match="weights in 'secret' that were not loaded"):
-        anychip.compile(model_with(external("secret")))
 
 
 @pytest.mark.parametrize("location", ["secret", "model.weights"])

@@ -57,7 +57,7 @@ def test_external_data_stays_in_the_models_folder(split_model, tmp_path):
 
 def test_a_graph_cannot_read_the_working_folder(split_model, monkeypatch):
     monkeypatch.chdir(split_model.parent)
-    with pytest.raises(anychip.ModelError, match="cannot load"):
+    with pytest.raises(anychip.ModelError, match="were not loaded with it"):
         anychip.compile(onnx.load(split_model, load_external_data=False))
 
 
