@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import json
 import os
 import sys
@@ -46,6 +47,7 @@ def announced(step: Step, number: int, count: int) -> Step:
 def main() -> int:
     with open("job.json", "rb") as file:
         job = json.load(file)
+    gc.disable()  # Searching FINN's modules for garbage, now and at exit, would take two seconds.
     try:
         environment.prepare(job["synthesise"])
     except Refusal as error:
@@ -57,6 +59,8 @@ def main() -> int:
 
     from . import conversion, layers, partition, shell, streamlining
 
+    gc.freeze()
+    gc.enable()
     names = options.default_build_dataflow_steps
     if not job["synthesise"]:
         names = [*options.estimate_only_dataflow_steps, *names[-2:]]  # the driver and the package
