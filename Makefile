@@ -50,6 +50,9 @@ demo: $(DEMO_ENV)/installed
 
 # Hundreds of child processes import the source, and each would compile it again.
 test: export PYTHONDONTWRITEBYTECODE :=
+# The tests' own processes fill the cores, so a library's idle threads would only spin.
+test: export OMP_WAIT_POLICY := passive
+test: export OPENBLAS_NUM_THREADS := 1
 test: .venv/installed .venv-cuda/installed .venv/finn-drivers finn
 	$(MAKE) --jobs 2 --output-sync lint test-wheel
 	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda

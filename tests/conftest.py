@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.helpers import PLUGIN, ROOT, python
 pytest.register_assert_rewrite("tests.anychip_sim.ascend.helpers")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # With three frameworks loaded, each full collection takes a second.
 
 
 @pytest.fixture(autouse=True, scope="session")

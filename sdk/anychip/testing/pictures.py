@@ -16,14 +16,17 @@ def photo(width: int, height: int, seed: int = 0) -> Array:
     So it survives NV12 nearly whole, yet shows a wrong filter or a shift of one pixel.
     """
     random = np.random.default_rng(seed)
-    y, x = np.mgrid[:height, :width]
     span = max(width, height, 128)
     phases = random.uniform(0, 2 * np.pi, 3)
-    waves = [np.sin((a * x + b * y) / span + p) for (a, b), p in zip(_SLOPES, phases, strict=True)]
-    blocks = random.integers(-60, 61, (height // 7 + 1, width // 5 + 1))[y // 7, x // 5]
-    shade = blocks + random.integers(-25, 26, (height, width))
-    pixels: Array = (128 + 40 * np.dstack(waves) + shade[..., None]).round().astype(np.uint8)
-    return pixels
+    blocks = random.integers(-60, 61, (height // 7 + 1, width // 5 + 1)).astype(np.uint8)
+    shade = random.integers(-25, 26, (height, width)).astype(np.uint8)  # Sums wrap back into range.
+    shade += blocks.repeat(7, 0).repeat(5, 1)[:height, :width]
+    channels = []
+    for (a, b), phase in zip(_SLOPES, phases, strict=True):
+        # A pixel has the level of a x + b y, so one line of them serves every row.
+        line = (128 + 40 * np.sin(np.arange(-2 * span, 4 * span) / span + phase)).round()
+        channels.append(shade + np.ndarray(shade.shape, "u1", line.astype("u1"), 2 * span, (b, a)))
+    return np.dstack(channels)
 
 
 _SLOPES = ((3, 1), (-1, 3), (2, -2))
