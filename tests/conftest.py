@@ -14,13 +14,20 @@ from tests.helpers import PLUGIN, ROOT, python
 pytest.register_assert_rewrite("tests.anychip_sim.ascend.helpers")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-gc.set_threshold(50_000)  # With three frameworks loaded, each full collection takes a second.
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _ctrl_c_interrupts():
     """A shell's background job starts with SIGINT ignored, and its children would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """With three frameworks loaded, a collection that looks at everything takes a second."""
+    gc.set_threshold(50_000)
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

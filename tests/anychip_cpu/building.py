@@ -29,7 +29,7 @@ def build(compiler, sources, output, *flags, flags_for=None):
 
 def build_sanitized(sources, folder, level):
     """The Python module in the folder `sources`, with ASan and UBSan."""
-    flags = [level, "-g", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
+    flags = [level, "-g1", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
     flags += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     return build("c++", sorted(sources.glob("*.cpp")), folder / "_native.so", *flags)
 
