@@ -327,6 +327,11 @@ def test_sgd_takes_a_momentum(framework, tmp_path):
     np.testing.assert_allclose(learner.weights(), second, atol=1e-5)
 
 
+def test_chainers_other_nesterov_rule_is_not_passed_off(tmp_path):
+    with pytest.raises(anychip.ArgumentError, match="Name NesterovAG"):
+        Chainer().fit(tmp_path, optimizer={"SGD": {"momentum": 0.9, "nesterov": True}})
+
+
 def test_the_seed_decides_the_order_and_batch_norm_never_gets_one_row(tmp_path):
     def weights(seed):
         learner = Torch(noisy=True)

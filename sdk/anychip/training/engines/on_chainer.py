@@ -155,12 +155,17 @@ ENGINE = ChainerEngine
 
 
 def _as_chainer_names_it(config: Optimizer) -> Optimizer:
-    """What are arguments of SGD in Keras and torch are classes of their own here."""
+    """What is an argument of SGD in Keras and torch is a class of its own here."""
     if config.name.lower() != "sgd":
         return config
     arguments = dict(config.arguments)
-    name = "NesterovAG" if arguments.pop("nesterov", False) else "MomentumSGD"
-    if not arguments.get("momentum"):
-        arguments.pop("momentum", None)
-        name = config.name
-    return attrs.evolve(config, name=name, arguments=arguments)
+    if arguments.pop("nesterov", False):
+        raise ArgumentError(
+            "Chainer's SGD has no nesterov. Name NesterovAG, whose steps are longer than those of "
+            "Keras and torch, or leave it out."
+        )
+    if momentum := arguments.pop("momentum", 0):
+        return attrs.evolve(
+            config, name="MomentumSGD", arguments={"momentum": momentum, **arguments}
+        )
+    return attrs.evolve(config, arguments=arguments)
