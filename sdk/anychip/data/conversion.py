@@ -77,7 +77,7 @@ def convert_dvps(
         old = output.earlier(folder, names, overwrite=overwrite)
         listed = {name: dict(old[name].shards) if name in old else {} for name in names}
         for split in () if overwrite else checked:
-            output.check_same_dataset(folder, split, listed[split.name])
+            output.check_same_dataset(folder, split)
         write_manifest(folder, old | {s.name: _entry(s, count, listed[s.name]) for s in checked})
         tasks = [
             _task(path, split, pairs, listed[split.name].get(path.name), permit)

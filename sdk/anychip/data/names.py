@@ -3,11 +3,13 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
-from anychip._folders import files_under
+from anychip._folders import files_under, subfolders, visible
 from anychip.errors import FileError
 
 _KINDS = {
@@ -24,6 +26,7 @@ _ENDINGS = {
     "instances": "gtFine_instance.png",
     "depth": "depth.png",
 }
+_SUFFIXES = (".png", ".jpg", ".jpeg")
 _NAME = re.compile(
     "(?P<stem>.*)_(?:" + "|".join(f"(?P<{kind}>{end})" for kind, end in _KINDS.items()) + ")",
     re.IGNORECASE,
@@ -85,15 +88,20 @@ def _by_frame(folder: Path) -> dict[Key, dict[str, Path]]:
 
 def _named_files(folder: Path) -> dict[Path, re.Match[str]]:
     """Beside a flat split, a subfolder is more likely a backup than the rest of it."""
-    paths = files_under(folder, (".png", ".jpg", ".jpeg"))
-    named = {path: whole for path in paths if (whole := _NAME.fullmatch(path.name))}
-    flat = {path: whole for path, whole in named.items() if path.parent == folder}
-    if flat and (deeper := named.keys() - flat.keys()):
-        _log.warning(
-            "%s has frames of its own, so %d files in its subfolders are left out, such as %s.",
-            *(folder, len(deeper), min(deeper)),
-        )
-    return flat or named
+
+    def named(paths: Iterable[Path]) -> dict[Path, re.Match[str]]:
+        return {path: whole for path in paths if (whole := _NAME.fullmatch(path.name))}
+
+    flat = named(folder / name for name in visible(folder))
+    if not any(_STEM.fullmatch(whole["stem"]) for whole in flat.values()):
+        return named(files_under(folder, _SUFFIXES))
+    for subfolder in subfolders(folder):
+        with suppress(FileError):  # such as lost+found, which only root may read
+            if count := len(named(files_under(subfolder, _SUFFIXES))):
+                _log.warning(
+                    "Leaving out %d files in %s, as its parent has frames.", count, subfolder
+                )
+    return flat
 
 
 def _maps(kinds: set[str]) -> tuple[str, ...]:

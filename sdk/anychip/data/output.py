@@ -52,11 +52,12 @@ def earlier(folder: Path, splits: Collection[str], *, overwrite: bool) -> dict[s
     return entries or {}
 
 
-def check_same_dataset(folder: Path, split: Split, listed: Collection[str]) -> None:
+def check_same_dataset(folder: Path, split: Split) -> None:
     """A split may gain, lose and change frames, but one that keeps none is another dataset."""
     frames = {(os.fsencode(path.name), *header.size) for path, header in split.headers.items()}
-    spread = sorted(listed)[:: 1 + len(listed) // _SHARDS_TRIED]
-    stored = filter(None, (_first_frame(folder / name) for name in spread))
+    shards = list(filter(_bytes_of, _shards(folder, split.name)))
+    spread = shards[:: 1 + len(shards) // _SHARDS_TRIED]
+    stored = (frame for shard in spread for frame in _some_frames(shard))
     if (first := next(stored, None)) and first not in frames and frames.isdisjoint(stored):
         raise FileError(
             f"{folder} holds the {split.name} split of another dataset, whose frames have other "
@@ -89,12 +90,13 @@ def drop_receipts(folder: Path, splits: Collection[str]) -> None:
             receipt.unlink()
 
 
-def _first_frame(shard: Path) -> tuple[object, ...] | None:
-    """Its name, width and height, unless the shard is missing or damaged."""
+def _some_frames(shard: Path) -> Iterator[tuple[object, ...]]:
+    """The name, width and height of its first, middle and last, as far as it is sound."""
     with contextlib.suppress(FileError, LookupError, ValueError):
-        found = example.decoded(tfrecord.records_of(shard)[0].read())
-        return bytes(found[features.NAME]), found[features.WIDTH], found[features.HEIGHT]
-    return None
+        records = tfrecord.records_of(shard)
+        for at in sorted({0, len(records) // 2, len(records) - 1}):
+            found = example.decoded(records[at].read())
+            yield bytes(found[features.NAME]), found[features.WIDTH], found[features.HEIGHT]
 
 
 def _bytes_of(path: Path) -> int:

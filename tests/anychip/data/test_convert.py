@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import shutil
 import struct
 import zlib
@@ -128,9 +129,21 @@ def test_a_tree_as_people_keep_it(tmp_path, caplog):
 def test_subfolders_are_read_unless_the_split_is_flat(tmp_path, caplog):
     for sequence in (0, 1):
         make(tmp_path, f"train/drive {sequence}", [ids for ids in FRAMES if ids[0] == sequence])
+    (tmp_path / "train/preview_depth.png").touch()
     check(converted(tmp_path))
     check(converted(make(tmp_path, frames=FRAMES[:3])), trees.FIRSTS[:2])
-    assert "21 files in its subfolders are left out" in caplog.text
+    assert f"Leaving out 12 files in {tmp_path}/train/drive 1" in caplog.text
+
+
+def test_a_flat_split_may_hold_a_folder_that_cannot_be_read(tmp_path, mocker):
+    def listdir(folder, real=os.listdir):
+        if folder == locked:
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    (locked := make(tmp_path) / "train/lost+found").mkdir()
+    mocker.patch("os.listdir", listdir)
+    check(converted(tmp_path))
 
 
 def test_colour_labels_that_an_optimiser_gave_a_palette(tmp_path):

@@ -156,6 +156,17 @@ def test_another_datasets_shards_are_replaced_only_if_asked(other, tmp_path):
     assert convert_dvps(shorter, out, shards=4).splits["train"].records == 2
 
 
+def test_a_dataset_is_known_while_unfinished_and_without_its_first_frame(tmp_path):
+    root, out = make(tmp_path / "first"), tmp_path / "out"
+    trees.flip(file(root, 1, 4, LABEL), -40)
+    with pytest.raises(anychip.ImageError):
+        convert_dvps(root, out, shards=4)
+    with pytest.raises(anychip.FileError, match="another dataset"):
+        convert_dvps(make(tmp_path / "second", shape=(8, 12)), out, shards=4)
+    convert_dvps(make(root), out, shards=1)
+    assert convert_dvps(make(tmp_path / "cut", frames=trees.FRAMES[1:]), out, shards=1).written == 1
+
+
 def test_two_runs_do_not_share_a_folder(tmp_path):
     class Intruder(ThreadPoolExecutor):
         def submit(self, *_):
