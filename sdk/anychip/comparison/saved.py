@@ -68,9 +68,10 @@ def _observations(
     for number in range(side.inputs):
         with _explained(name):
             data = _read(archive, f"{at}/{number}.npz", limits.OBSERVATION_BYTES)
-            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-                if sum(each.file_size for each in arrays.zip.infolist()) > len(data):
-                    raise ValueError("it is compressed twice")
+            with (
+                unzipping(io.BytesIO(data), len(data)),  # It is not compressed a second time.
+                np.load(io.BytesIO(data), allow_pickle=False) as arrays,
+            ):
                 observation = dict(arrays)
             if absent := keys_owed(side, observation) - observation.keys():
                 raise ValueError(f"input {number} has no {min(absent)}")
