@@ -4,8 +4,10 @@ import contextlib
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from anychip import limits
 from anychip._version import VERSION
@@ -47,6 +49,15 @@ def unzipping(
         if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
             raise ValueError("its compression is not deflate")
         yield archive
+
+
+@contextlib.contextmanager
+def unzipping_arrays(file: BinaryIO, limit: int) -> Iterator[Mapping[str, Any]]:
+    """An .npz file, which NumPy opens only once it has passed `unzipping`."""
+    with unzipping(file, limit):
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as arrays:
+            yield arrays
 
 
 def names_in_zip(path: str) -> list[str]:

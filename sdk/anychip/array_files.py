@@ -1,6 +1,5 @@
 """NumPy's .npy and .npz files."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from anychip import limits
 from anychip._files import Path, path_text, reading
-from anychip._stored import DAMAGE, unzipping
+from anychip._stored import DAMAGE, unzipping_arrays
 from anychip.errors import FileError
 
 SUFFIXES = (".npy", ".npz")
@@ -22,13 +21,10 @@ def read_arrays(
     """By name. `advice` says how to save a file that cannot be read."""
     with reading(path, limits.ARRAY_BYTES) as file:
         try:
-            is_zip = file.read(2) == b"PK"
-            with unzipping(file, limits.ARRAY_BYTES) if is_zip else contextlib.nullcontext():
+            if file.read(2) != b"PK":
                 file.seek(0)
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return {UNNAMED: loaded}
-            with loaded:
+                return {UNNAMED: np.load(file, allow_pickle=False)}
+            with unzipping_arrays(file, limits.ARRAY_BYTES) as loaded:
                 return {name: np.asarray(loaded[name]) for name in loaded if is_wanted(name)}
         except DAMAGE as error:
             cause = "it is no array of numbers" if "pickle" in str(error) else error

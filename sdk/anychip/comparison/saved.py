@@ -12,7 +12,7 @@ import numpy as np
 
 from anychip import limits
 from anychip._files import Path, path_text, reading, replacing
-from anychip._stored import DAMAGE, check_version, unzipping
+from anychip._stored import DAMAGE, check_version, unzipping, unzipping_arrays
 from anychip.comparison.observing import Observation, keys_owed
 from anychip.comparison.results import Side
 from anychip.errors import FileError
@@ -68,10 +68,7 @@ def _observations(
     for number in range(side.inputs):
         with _explained(name):
             data = _read(archive, f"{at}/{number}.npz", limits.OBSERVATION_BYTES)
-            with (
-                unzipping(io.BytesIO(data), len(data)),  # It is not compressed a second time.
-                np.load(io.BytesIO(data), allow_pickle=False) as arrays,
-            ):
+            with unzipping_arrays(io.BytesIO(data), len(data)) as arrays:  # not compressed twice
                 observation = dict(arrays)
             if absent := keys_owed(side, observation) - observation.keys():
                 raise ValueError(f"input {number} has no {min(absent)}")
