@@ -12,7 +12,7 @@ from PIL import Image
 
 import anychip
 from anychip.bench import report
-from anychip.bench.inputs import batches_of
+from anychip.bench.inputs import batches_of, read_items
 from anychip.bench.measuring import by_stage, measure
 from anychip.cli import main
 from anychip.spec import DeviceSpec
@@ -117,7 +117,7 @@ def test_a_damaged_picture_is_named(device):
     Path("cut.jpg").write_bytes(encode(photo(200, 150), "jpeg")[:900])
     model = device.load("model.onnx", preprocess="recipe.yaml")
     with pytest.raises(anychip.ImageError, match=r"cut\.jpg is a truncated"):
-        model(*batches_of(model._runner, ["cut.jpg"], 2))
+        model(*batches_of(model._runner, read_items(model._runner, ["cut.jpg"], 2), 2))
 
 
 def test_each_moment_counts_for_one_stage():
@@ -135,7 +135,7 @@ def test_each_moment_counts_for_one_stage():
 def test_batches_are_filled_from_files_or_made_up(device):
     np.save("rows.npy", rows := np.arange(8, dtype="f4").reshape(2, 4))
     runner = device.load(networks.sum_and_product())._runner
-    (batch,) = batches_of(runner, ["rows.npy"], 3)
+    (batch,) = batches_of(runner, read_items(runner, ["rows.npy"], 3), 3)
     np.testing.assert_array_equal(batch["a"], rows[[0, 1, 0]])
     assert batch["b"].shape == (3, 4)
     open_sided = networks.parse("(float[N, T] x) => (float[N, T] y) { y = Relu(x) }")

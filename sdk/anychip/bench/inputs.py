@@ -36,10 +36,15 @@ def made_up_photo(path: pathlib.Path) -> str:
     return str(path)
 
 
-def batches_of(runner: Runner, paths: Sequence[str], size: int) -> list[dict[str, Any]]:
-    """Files are read now, and repeated to fill the last one. What they do not give is made up."""
+def read_items(runner: Runner, paths: Sequence[str], largest: int) -> list[dict[str, Any]]:
+    """Enough for batches of any size up to `largest`."""
     every = (item for path in paths for item in _items(runner, path))
-    items = list(itertools.islice(every, max(size, _MOST_INPUTS)))
+    return list(itertools.islice(every, max(largest, _MOST_INPUTS)))
+
+
+def batches_of(runner: Runner, items: list[dict[str, Any]], size: int) -> list[dict[str, Any]]:
+    """Items are repeated to fill the last one. What they do not give is made up."""
+    items = items[: max(size, _MOST_INPUTS)]
     starts = range(0, len(items) or 1, size)
     return [_batch(runner, (items[at:] + items[:at])[:size], size) for at in starts]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anychip import timing, trace
-from anychip.bench.inputs import batches_of
+from anychip.bench.inputs import batches_of, read_items
 from anychip.device import Device
 from anychip.retargeting import short_name
 from anychip.spec import DeviceSpec
@@ -33,8 +33,9 @@ def measure(
         cold["load"], runner = lap(), model._runner
         fixed = runner.fixed_batch or (None if runner.batched else 1)
         sizes = [fixed] if fixed else sorted({*sizes} or _USUAL_SIZES)
+        items = read_items(runner, paths, max(sizes))
         calls = {
-            size: [functools.partial(model, batch) for batch in batches_of(runner, paths, size)]
+            size: [functools.partial(model, batch) for batch in batches_of(runner, items, size)]
             for size in sizes
         }
         lap()
