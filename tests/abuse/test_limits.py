@@ -199,16 +199,17 @@ def test_a_bundles_source_cannot_read_the_working_folder(tmp_path, secret, monke
         anychip.compile(saved(tmp_path / "b.anychip", files))
 
 
+@pytest.mark.parametrize("place", ["initializer", "subgraph"])
 @pytest.mark.parametrize("with_weights", [False, True])
 def test_a_bundles_artifact_cannot_read_outside(
-    device, tmp_path, secret, monkeypatch, with_weights
+    device, tmp_path, secret, monkeypatch, with_weights, place
 ):
     monkeypatch.chdir(secret.parent)
     manifest = json.loads(SAMPLES["cpu"]["manifest.json"])
     files = {"model.weights": bytes(4)} if with_weights else {}
     manifest["checksums"] |= dict.fromkeys(files, "")
     for location in (secret.name, str(secret), "../" * 20 + str(secret)[1:]):
-        files["model.onnx"] = model_with(external(location)).SerializeToString()
+        files["model.onnx"] = model_with(external(location), place).SerializeToString()
         path = saved(tmp_path / "b.anychip", files | {"manifest.json": json.dumps(manifest)})
         with pytest.raises(anychip.ModelError, match="cannot load"):
             device.load(path)
