@@ -228,10 +228,15 @@ class Accelerator:
 
 
 def try_memory(pynq: Any) -> str:
-    """It needs root and contiguous memory, as a model does, but no design."""
+    """It needs root and contiguous memory, as a model does, and leaves the FPGA as it is."""
     pattern = np.arange(_BUFFER_BYTES // 4, dtype=np.uint32)
     with _explain_errors("Cannot use contiguous memory"):
-        buffer = pynq.allocate(pattern.shape, np.uint32, cacheable=True)
+        try:
+            buffer = pynq.allocate(pattern.shape, np.uint32, cacheable=True)
+        except RuntimeError as error:
+            if "Overlay is not downloaded" not in str(error):
+                raise
+            return "found no design loaded since boot, before which PYNQ gives no DMA buffer"
     with buffer:
         buffer[:] = pattern
         buffer.flush()

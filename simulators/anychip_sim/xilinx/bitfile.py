@@ -19,7 +19,7 @@ from anychip_sim.stored import check_types
 from anychip_sim.xilinx.design import Design
 
 MAGIC = b"ANYCHIP SIMULATED BITFILE: no synthesis made it, and no FPGA can load it.\n"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_BYTES = 1 << 30  # A Zynq's whole on-chip memory is under 10 MB.
 _MOST_VALUES = 1 << 27  # in one frame of a tensor
 _CORRUPTION_ERRORS = (
@@ -71,7 +71,10 @@ def read(data: bytes) -> Design:
             fields = json.loads(archive.read("design.json"), object_hook=load_array)
         if not isinstance(fields, dict):
             raise ValueError("design.json holds no keys")
-        if fields.pop("format_version") <= FORMAT_VERSION:
+        version = fields.pop("format_version")
+        if version == 1:  # It had one stream each way.
+            fields |= {"inputs": [fields.pop("input")], "outputs": [fields.pop("output")]}
+        if version <= FORMAT_VERSION:
             return _check_design(Design.from_dict(fields))
     except _CORRUPTION_ERRORS as error:
         raise damaged(error) from error
@@ -94,7 +97,10 @@ def _array(data: bytes) -> Any:
 
 def _check_design(design: Design) -> Design:
     check_types(design)
-    for shape in (design.input.shape, design.output.shape, *(n.shape for n in design.layers)):
+    if not (design.inputs and design.outputs):
+        raise ValueError("it lacks an input or an output")
+    shapes = [stream.shape for stream in design.inputs + design.outputs]
+    for shape in shapes + [layer.shape for layer in design.layers]:
         if min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
             raise ValueError(f"a tensor has the shape {list(shape)}")
     return design

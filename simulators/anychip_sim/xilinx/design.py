@@ -18,6 +18,9 @@ Kind = Literal[
     "offset",
     "top_k",
     "reshape",
+    "concat",
+    "repeat",
+    "spread",
 ]
 
 
@@ -36,7 +39,7 @@ class Layer:
     kind: Kind
     inputs: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
     shape: tuple[int, ...] = attrs.field(converter=tuple[int, ...])  # of a frame, channels last
-    window: Window | None = None
+    window: Window | None = None  # "repeat" and "spread" have only its stride.
     # Taps and input channels, by output channels; or a scale or offset.
     weights: NDArray[Any] | None = None
     xnor: bool = False  # The weights are bits, and it counts the input bits that equal them.
@@ -77,8 +80,8 @@ class Design:
     clock_mhz: float
     latency_cycles: int  # FINN's estimates, for the first frame and for each further one
     frame_cycles: int
-    input: Stream
-    output: Stream
+    inputs: tuple[Stream, ...]
+    outputs: tuple[Stream, ...]
     layers: tuple[Layer, ...]
     weight_ports: tuple[WeightPort, ...] = ()
 
@@ -89,8 +92,8 @@ class Design:
             for layer in fields["layers"]
         ]
         nested = {
-            "input": Stream(**fields["input"]),
-            "output": Stream(**fields["output"]),
+            "inputs": tuple(Stream(**stream) for stream in fields["inputs"]),
+            "outputs": tuple(Stream(**stream) for stream in fields["outputs"]),
             "layers": tuple(Layer(**layer) for layer in layers),
             "weight_ports": tuple(WeightPort(**port) for port in fields["weight_ports"]),
         }

@@ -26,10 +26,14 @@ class Fabric:
         self._log = log
         self._ip_dict = ip_dict
         self._network = network = Network(design, simd)
-        network(np.zeros((1, network.input_bytes), np.uint8))  # to fail now, and not in a poll
-        self._source = Dma(design.input.dma, network.input_bytes, pool, log)
-        self._sink = Dma(design.output.dma, network.output_bytes, pool, log)
-        self.blocks: dict[str, Dma | Bytes] = {d.name: d for d in (self._source, self._sink)}
+        # To fail now, and not in a poll.
+        network(*(np.zeros((1, size), np.uint8) for size in network.input_bytes))
+        sizes = (*network.input_bytes, *network.output_bytes)
+        streams = zip(design.inputs + design.outputs, sizes, strict=True)
+        dmas = [Dma(stream.dma, size, pool, log) for stream, size in streams]
+        self._sources, self._sinks = dmas[: len(design.inputs)], dmas[len(design.inputs) :]
+        self._chunk_frames = 1 + _CHUNK_BYTES // max(sizes)
+        self.blocks: dict[str, Dma | Bytes] = {dma.name: dma for dma in dmas}
         self._loaded: dict[WeightPort, Bytes] = {}
         self._streamed: dict[WeightPort, Dma] = {}
         for port in design.weight_ports:
@@ -59,16 +63,15 @@ class Fabric:
     def advance(self, polled: Dma, clock_mhz: float) -> int:
         """Move what every DMA is ready for, and give the number of frames."""
         frames = min(
-            self._source.frames_ready,
-            self._sink.frames_ready,
+            *(dma.frames_ready for dma in self._sources + self._sinks),
             *(dma.frames_ready // self._passes(port) for port, dma in self._streamed.items()),
-            1 + _CHUNK_BYTES // max(self._network.input_bytes, self._network.output_bytes),
+            self._chunk_frames,
         )
         if not frames:
             self._notice_starving(polled)
             return 0
         self._idle_polls = 0
-        started = self._source.transfer
+        started = self._sources[0].transfer
         assert started
         if clock_mhz > self.design.clock_mhz * 1.01:
             detail = f"it runs at {clock_mhz:g} MHz, and was built for {self.design.clock_mhz:g}"
@@ -83,7 +86,9 @@ class Fabric:
         # FINN's drivers send a buffer that they never wrote, to use up prefetched weights.
         buffer = started.buffer
         is_wanted = bool(buffer and (buffer.was_flushed or buffer.cached.any()))
-        self._sink.give(self._network(self._source.take(frames)), is_wanted)
+        results = self._network(*(source.take(frames) for source in self._sources))
+        for sink, result in zip(self._sinks, results, strict=True):
+            sink.give(result, is_wanted)
         return frames
 
     def _passes(self, port: WeightPort) -> int:

@@ -56,7 +56,8 @@ def write(design: Design, board: Board) -> bytes:
     for name, value in ((rate, design.clock_mhz), (f"{stem}0", first), (f"{stem}1", second)):
         SubElement(parameters, "PARAMETER", NAME=name, VALUE=str(value))
 
-    sizes = {design.input.dma: _PAGE, design.output.dma: _PAGE}
+    sizes = {stream.dma: _PAGE for stream in design.inputs + design.outputs}
+    writers = {stream.dma for stream in design.outputs}
     for port in design.weight_ports:
         layer = next(layer for layer in design.layers if layer.name == port.layer)
         size = 0 if port.streamed else memory_words(port, layer.weights).nbytes
@@ -69,7 +70,7 @@ def write(design: Design, board: Board) -> bytes:
         SubElement(spans, "MEMRANGE", limits, INSTANCE=name, MEMTYPE="REGISTER")
         module = SubElement(modules, "MODULE", INSTANCE=name, VLNV=f"xilinx_finn:finn:{name}:1.0")
         if name not in memories:
-            _add_dma_registers(module, "out_V" if name == design.output.dma else "in0_V")
+            _add_dma_registers(module, "out_V" if name in writers else "in0_V")
         address += size
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

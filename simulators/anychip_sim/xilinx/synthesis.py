@@ -44,8 +44,8 @@ def synthesise(
         clock_mhz=accelerator["fclk0_mhz"],
         latency_cycles=estimates["critical_path_cycles"],
         frame_cycles=estimates["max_cycles"],
-        input=stream(accelerator["inputs"][0], graph.input),
-        output=stream(accelerator["outputs"][0], graph.output),
+        inputs=tuple(map(stream, accelerator["inputs"], graph.inputs)),
+        outputs=tuple(map(stream, accelerator["outputs"], graph.outputs)),
         layers=layers,
         weight_ports=tuple(graph.weight_ports(accelerator)),
     )
@@ -55,7 +55,9 @@ def synthesise(
 
 class _Graph:
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self.nodes, self.input, self.output = graph.node, graph.input[0].name, graph.output[0].name
+        self.nodes = graph.node
+        self.inputs = [value.name for value in graph.input]
+        self.outputs = [value.name for value in graph.output]
         self.shapes = {
             value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim[1:])
             for value in (*graph.input, *graph.value_info, *graph.output)
@@ -140,6 +142,8 @@ class _Graph:
                 )
             case "Thresholding":
                 return {"kind": "threshold"} | _activation(attributes, constants[0])
+            case "FMPadding" if "Stride" in attributes:  # FMPadding_Pixel
+                return {"kind": "spread", "window": Window((1, 1), attributes["Stride"])}
             case "FMPadding":
                 return {"kind": "pad", "padding": attributes["Padding"]}
             case "Pool" if attributes["Function"] == "MaxPool":
@@ -160,8 +164,13 @@ class _Graph:
                 adds = op == "ElementwiseAdd" or attributes.get("Func") == "add"
                 return {
                     "kind": "offset" if adds else "scale",
-                    "weights": constants[0].astype(np.int32).ravel(),
+                    "weights": constants[0].astype(np.int64).ravel(),
                 }
+            case "StreamingConcat":
+                return {"kind": "concat"}
+            case "UpsampleNearestNeighbour":
+                factors = attributes["HO"] // attributes["HI"], attributes["WO"] // attributes["WI"]
+                return {"kind": "repeat", "window": Window((1, 1), factors)}
             case "LabelSelect":
                 return {"kind": "top_k"}
             case "Reshape":

@@ -17,8 +17,8 @@ def design_of(layers, datatype, shape, lanes, output="INT32", board="Pynq-Z1"):
         clock_mhz=100,
         latency_cycles=30,
         frame_cycles=8,
-        input=Stream(dma="idma0", tensor="x", type=datatype, shape=shape, lanes=lanes),
-        output=Stream(dma="odma0", tensor=last.name, type=output, shape=last.shape, lanes=1),
+        inputs=(Stream(dma="idma0", tensor="x", type=datatype, shape=shape, lanes=lanes),),
+        outputs=(Stream(dma="odma0", tensor=last.name, type=output, shape=last.shape, lanes=1),),
         layers=tuple(layers),
     )
 

@@ -31,8 +31,8 @@ def run(layers, datatype, x):
     packer, results = Packer(datatype, x[0].size // x.shape[-1], x.shape[-1]), []
     packer.pack(x.reshape(len(x), -1), packed := np.empty((len(x), packer.frame_bytes), np.uint8))
     for simd in _native.instruction_sets():
-        network = Network(design_of(layers, datatype, x.shape[1:], x.shape[-1]), simd)
-        results.append(network(packed).view("<i4").reshape(len(x), *layers[-1].shape))
+        network = Network(design_of(layers, datatype, x.shape[1:], x.shape[-1], "INT64"), simd)
+        results.append(network(packed)[0].view("<i8").reshape(len(x), *layers[-1].shape))
         np.testing.assert_array_equal(results[-1], results[0])
     return results[0]
 
@@ -107,16 +107,53 @@ def test_the_spare_bits_of_a_word_count_for_nothing(rng, lanes, kind, frames):
         x.reshape(frames, 6, lanes) > 0, ((0, 0), (0, 0), (0, -lanes % 8)), constant_values=True
     )
     for simd in _native.instruction_sets():
-        made = Network(design, simd)(np.packbits(bits, 2, "little").reshape(frames, -1))
+        (made,) = Network(design, simd)(np.packbits(bits, 2, "little").reshape(frames, -1))
         np.testing.assert_array_equal(made.view("<i4"), counts)
 
 
-def test_sums_past_32_bits_are_refused():
-    layer = Layer(
-        name="wide", kind="product", inputs=["x"], shape=[1], weights=np.full((300, 1), 127)
+@given(seeds, st.sampled_from(["product", "depthwise"]), st.integers(1, 22))
+def test_values_and_sums_past_32_bits(rng, kind, bits):
+    x, factors = values(rng, "INT16", (5, 2, 2, 3)), rng.integers(-(2**bits), 2**bits, 3)
+    window = Window((2, 2))
+    taps = patches(x * factors, window)
+    weights = values(rng, "INT8", (12, 3) if kind == "product" else (4, 3))
+    sums = taps.reshape(5, 1, 1, 12) @ weights if kind == "product" else (taps * weights).sum(3)
+    thresholds, counts = thresholds_among(rng, sums, 7)
+    wide = Layer(name="wide", kind="scale", inputs=["x"], shape=[2, 2, 3], weights=factors)
+    keys = {"name": "sums", "kind": kind, "inputs": ["wide"], "shape": [1, 1, 3], "window": window}
+    plain = Layer(**keys, weights=weights)
+    fused = Layer(**keys, weights=weights, thresholds=thresholds)
+    apart = Layer(
+        name="t", kind="threshold", inputs=["sums"], shape=[1, 1, 3], thresholds=thresholds
     )
-    with pytest.raises(ValueError, match="wide needs more than"):
-        Network(design_of([layer], "UINT16", [300], 1))
+    np.testing.assert_array_equal(run([wide, plain], "INT16", x), sums)
+    np.testing.assert_array_equal(run([wide, fused], "INT16", x), counts)
+    np.testing.assert_array_equal(run([wide, plain, apart], "INT16", x), counts)
+
+
+def test_sums_past_53_bits_are_refused():
+    layers = [
+        Layer(name="wide", kind="scale", inputs=["x"], shape=[300], weights=np.full(300, 2**24)),
+        Layer(name="a", kind="product", inputs=["wide"], shape=[1], weights=np.full((300, 1), 127)),
+    ]
+    with pytest.raises(ValueError, match="the sums of a are too large"):
+        Network(design_of(layers, "UINT16", [300], 1))
+
+
+@given(seeds, types.filter(lambda name: name != "BIPOLAR"), pairs)
+def test_upsampling_and_concatenation(rng, inputs, stride):
+    x, window = values(rng, inputs, (3, 2, 4, 5)), Window((1, 1), stride)
+    repeated = np.kron(x, np.ones((1, *stride, 1), int))
+    spread = np.kron(x, np.eye(1, np.prod(stride), dtype=int).reshape(1, *stride, 1))
+    spread = spread[:, : stride[0] + 1, : 3 * stride[1] + 1]
+    for kind, expected in (("repeat", repeated), ("spread", spread)):
+        layer = Layer(name="up", kind=kind, inputs=["x"], shape=expected.shape[1:], window=window)
+        np.testing.assert_array_equal(run([layer], inputs, x), expected)
+    layers = [
+        Layer(name="less", kind="offset", inputs=["x"], shape=[2, 4, 5], weights=np.array([-300])),
+        Layer(name="both", kind="concat", inputs=["x", "less"], shape=[2, 4, 10]),
+    ]
+    np.testing.assert_array_equal(run(layers, inputs, x), np.concatenate([x, x - 300], 3))
 
 
 @given(seeds, st.integers(1, 200), st.integers(1, 70), st.sampled_from(["BIPOLAR", "BINARY"]))

@@ -246,7 +246,7 @@ def test_a_bitfile_that_is_not_for_this_board(tmp_path, change, message):
 
 
 def test_a_newer_bitfile_asks_for_an_upgrade(tmp_path, monkeypatch):
-    monkeypatch.setattr(bitfile, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(bitfile, "FORMAT_VERSION", 3)
     path = write_bitfile(tmp_path)
     monkeypatch.undo()
     with pytest.raises(RuntimeError, match="Upgrade anychip"):

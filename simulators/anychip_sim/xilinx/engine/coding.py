@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from anychip_sim.xilinx import _native
 
 Array = NDArray[Any]
+MOST_BITS = 53  # Thresholds are worked out in float64.
 
 
 @attrs.frozen
 class Coding:
-    """A value is lowest + step * code. Codes are uint8 if `top` allows, and otherwise int32."""
+    """A value is lowest + step * code. Codes are uint8, int32 or int64, as `top` needs."""
 
     lowest: int
     top: int  # the greatest code
@@ -23,7 +24,9 @@ class Coding:
 
     @property
     def dtype(self) -> type[np.integer[Any]]:
-        return np.uint8 if self.top < 256 else np.int32
+        if self.top < 2**8:
+            return np.uint8
+        return np.int32 if self.top < 2**31 else np.int64
 
     @property
     def highest(self) -> int:

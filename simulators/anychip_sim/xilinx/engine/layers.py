@@ -8,7 +8,7 @@ import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
-from anychip_sim.xilinx.engine.coding import Array, Coding
+from anychip_sim.xilinx.engine.coding import MOST_BITS, Array, Coding
 from anychip_sim.xilinx.engine.layout import windows
 from anychip_sim.xilinx.engine.products import Product
 from anychip_sim.xilinx.engine.thresholds import Thresholds, count_coding, in_codes
@@ -25,12 +25,21 @@ def build(layer: Layer, shape: tuple[int, ...], codings: Sequence[Coding], simd:
             return product, product.coding
         case "threshold":
             assert layer.thresholds is not None
-            thresholds = in_codes(layer.thresholds, first.step, first.lowest)
+            is_wide = first.dtype == np.int64
+            thresholds = in_codes(layer.thresholds, first.step, first.lowest, is_wide)
             return Thresholds(thresholds), count_coding(layer)
         case "reshape":
             return lambda codes: codes, first
         case "pad":
             return _pad(layer, first)
+        case "repeat":
+            assert layer.window
+            down, across = layer.window.stride
+            return lambda codes: codes.repeat(down, 1).repeat(across, 2), first
+        case "spread":
+            return _spread(layer, first)
+        case "concat":
+            return _concat(codings)
         case "max":
             return _maximum(layer, shape), first
         case "sum":
@@ -48,8 +57,8 @@ def build(layer: Layer, shape: tuple[int, ...], codings: Sequence[Coding], simd:
 
 def _on_values(function: Callable[..., Array], lowest: int, highest: int) -> Unit:
     coding = Coding(lowest, highest - lowest)
-    if coding.top >= 2**31:
-        raise ValueError("a layer needs more than the engine's 32 bits")
+    if max(-lowest, highest) >= 2**MOST_BITS:
+        raise ValueError(f"a layer needs more than the engine's {MOST_BITS} bits")
     return lambda *codes: (function(*codes) - lowest).astype(coding.dtype), coding
 
 
@@ -69,6 +78,26 @@ def _pad(layer: Layer, coding: Coding) -> Unit:
         return lambda codes: np.pad(codes, widths, constant_values=-coding.lowest), coding
     span = min(coding.lowest, 0), max(coding.highest, 0)
     return _on_values(lambda codes: np.pad(coding.values(codes), widths), *span)
+
+
+def _spread(layer: Layer, coding: Coding) -> Unit:
+    """Zeros go between the pixels, as a transposed convolution needs."""
+    assert layer.window
+    down, across = layer.window.stride
+
+    def spread(codes: Array) -> Array:
+        out = np.zeros((len(codes), *layer.shape), np.int64)
+        out[:, ::down, ::across] = coding.values(codes)
+        return out
+
+    return _on_values(spread, min(coding.lowest, 0), max(coding.highest, 0))
+
+
+def _concat(codings: Sequence[Coding]) -> Unit:
+    def join(*codes: Array) -> Array:
+        return np.concatenate(list(map(Coding.values, codings, codes)), -1)
+
+    return _on_values(join, min(c.lowest for c in codings), max(c.highest for c in codings))
 
 
 def _maximum(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Array]:

@@ -1,4 +1,4 @@
-"""A whole design, from the input DMA's bytes to the output DMA's."""
+"""A whole design, from the input DMAs' bytes to the output DMAs'."""
 
 import math
 
@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from anychip_sim.xilinx import _native
-from anychip_sim.xilinx.design import Design, Layer
+from anychip_sim.xilinx.design import Design, Layer, Stream
 from anychip_sim.xilinx.engine import layers
 from anychip_sim.xilinx.engine.coding import Array, WordFormat
 from anychip_sim.xilinx.engine.products import Product
@@ -21,13 +21,13 @@ class Network:
     def __init__(self, design: Design, simd: str | None = None) -> None:
         self._design, self._simd = design, simd or _native.instruction_sets()[0]
         self.layers = {layer.name: layer for layer in design.layers}
-        self._in, self._out = (
-            WordFormat.of(s.type, s.lanes) for s in (design.input, design.output)
-        )
-        if self._in.bits > 24:
-            raise ValueError(f"the engine takes no {design.input.type} input")
-        self.input_bytes = math.prod(design.input.shape) // self._in.lanes * self._in.word_bytes
-        self.output_bytes = math.prod(design.output.shape) // self._out.lanes * self._out.word_bytes
+        self._ins = [WordFormat.of(stream.type, stream.lanes) for stream in design.inputs]
+        self._outs = [WordFormat.of(stream.type, stream.lanes) for stream in design.outputs]
+        for stream, form in zip(design.inputs, self._ins, strict=True):
+            if form.bits > 24:
+                raise ValueError(f"the engine takes no {stream.type} input")
+        self.input_bytes = list(map(_frame_bytes, design.inputs, self._ins))
+        self.output_bytes = list(map(_frame_bytes, design.outputs, self._outs))
         self._build()
 
     def set_weights(self, name: str, weights: Array) -> None:
@@ -36,43 +36,55 @@ class Network:
             self.layers[name] = attrs.evolve(layer, weights=weights)
             self._build()
 
-    def __call__(self, packed: Array) -> Array:
-        """Both have a row of bytes for each frame."""
-        design = self._design
-        result = np.empty((len(packed), self.output_bytes), np.uint8)
-        for start in range(0, len(packed), self._block):
-            block = packed[start : start + self._block]
-            codes = block if self._reads_words else self._in.unpack(block)
-            tensors = {design.input.tensor: codes.reshape(len(block), *self._input_shape)}
+    def __call__(self, *packed: Array) -> list[Array]:
+        """Each input and each result has a row of bytes for each frame."""
+        design, count = self._design, len(packed[0])
+        results = [np.empty((count, size), np.uint8) for size in self.output_bytes]
+        for start in range(0, count, self._block):
+            rows, tensors = slice(start, start + self._block), {}
+            for stream, form, frames in zip(design.inputs, self._ins, packed, strict=True):
+                codes = frames[rows]
+                if stream.tensor not in self._read_as_words:
+                    codes = form.unpack(codes).reshape(-1, *stream.shape)
+                tensors[stream.tensor] = codes
             for layer, unit in self._units:
                 output = unit(*(tensors[name] for name in layer.inputs))
                 tensors[layer.name] = output.reshape(-1, *layer.shape)
-            values = self._result_coding.values(tensors[design.output.tensor])
-            result[start : start + len(block)] = self._out.pack(values).reshape(len(block), -1)
-        return result
+            for stream, form, result in zip(design.outputs, self._outs, results, strict=True):
+                values = self._codings[stream.tensor].values(tensors[stream.tensor])
+                result[rows] = form.pack(values).reshape(len(values), -1)
+        return results
 
     def _build(self) -> None:
-        source = self._design.input
-        shapes, codings = {source.tensor: source.shape}, {source.tensor: self._in.coding}
+        sources = list(zip(self._design.inputs, self._ins, strict=True))
+        shapes = {stream.tensor: stream.shape for stream, _ in sources}
+        self._codings = codings = {stream.tensor: form.coding for stream, form in sources}
         self._units = []
         for name, layer in self.layers.items():
             inputs = [codings[source_name] for source_name in layer.inputs]
             unit, codings[name] = layers.build(layer, shapes[layer.inputs[0]], inputs, self._simd)
             shapes[name] = layer.shape
             self._units.append((layer, unit))
-        self._result_coding = codings[self._design.output.tensor]
 
-        self._skip_unpacking()
-        shapes[source.tensor] = self._input_shape
+        self._read_as_words = set()
+        for stream, form in sources:
+            if self._skip_unpacking(stream.tensor, form):
+                self._read_as_words.add(stream.tensor)
+                shapes[stream.tensor] = (_frame_bytes(stream, form),)
         fitting = _BLOCK_BYTES // max(map(math.prod, shapes.values()))
         self._block = max(_FEWEST_TILES, fitting // _TILE_ROWS) * _TILE_ROWS
 
-    def _skip_unpacking(self) -> None:
-        """Where the first layer can read the stream's words as they are."""
-        source = self._design.input
-        (first, unit), *others = self._units
-        is_alone = not any(source.tensor in layer.inputs for layer, _ in others)
-        direct = unit.on_words(self._in) if is_alone and isinstance(unit, Product) else None
-        self._units[0] = first, direct or unit
-        self._reads_words = direct is not None
-        self._input_shape = (self.input_bytes,) if direct else source.shape
+    def _skip_unpacking(self, tensor: str, form: WordFormat) -> bool:
+        """Where an input's only reader can take the stream's words as they are."""
+        readers = [at for at, (layer, _) in enumerate(self._units) if tensor in layer.inputs]
+        if len(readers) != 1:
+            return False
+        layer, unit = self._units[readers[0]]
+        direct = unit.on_words(form) if isinstance(unit, Product) else None
+        if direct:
+            self._units[readers[0]] = layer, direct
+        return direct is not None
+
+
+def _frame_bytes(stream: Stream, form: WordFormat) -> int:
+    return math.prod(stream.shape) // form.lanes * form.word_bytes

@@ -2,13 +2,14 @@
 
 import functools
 import math
+from typing import Any
 
 import attrs
 import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
-from anychip_sim.xilinx.engine.coding import Array, Coding, WordFormat
+from anychip_sim.xilinx.engine.coding import MOST_BITS, Array, Coding, WordFormat
 from anychip_sim.xilinx.engine.layout import aligned_copy, in_panels, windows
 from anychip_sim.xilinx.engine.tables import Tables
 from anychip_sim.xilinx.engine.thresholds import Thresholds, count_coding, in_codes
@@ -25,7 +26,7 @@ class Product:
     ) -> None:
         assert layer.weights is not None
         self._simd, self._frame_bytes = simd, math.prod(shape)
-        self._bytes_in = math.ceil(input_coding.top.bit_length() / 8)
+        self._bytes_in = max(1, math.ceil(input_coding.top.bit_length() / 8))
         if layer.window is None:  # FINN drops a flatten before a dense layer.
             shape = (self._frame_bytes // len(layer.weights), len(layer.weights))
         self._starts, taps = windows(layer, shape)
@@ -40,8 +41,13 @@ class Product:
             input_coding.top * side(weights, 0).sum(0) for side in (np.minimum, np.maximum)
         )
         lowest, highest = int((gain * least + bias).min()), int((gain * most + bias).max())
-        if highest - lowest > _INT32_MAX or np.abs(weights).max() > _INT16_MAX:
-            raise ValueError(f"{layer.name} needs more than the engine's 32-bit sums")
+        weight_sum = int(np.abs(weights).sum(0).max())
+        reach = weight_sum * max(-input_coding.lowest, input_coding.highest)
+        byte_sums_fit = 255 * weight_sum <= _INT32_MAX and np.abs(weights).max() <= _INT16_MAX
+        if reach >= 2**MOST_BITS or not byte_sums_fit:
+            raise ValueError(f"the sums of {layer.name} are too large for the engine")
+        is_wide = max(highest - lowest, input_coding.top * weight_sum) > _INT32_MAX
+        self._sum_type: Any = np.int64 if is_wide else np.int32
 
         self._columns, self._is_depthwise = weights.shape[1], layer.kind == "depthwise"
         if self._is_depthwise:
@@ -52,11 +58,11 @@ class Product:
         self._fused = self._after = self._tables = None
         if layer.thresholds is None:
             self.coding = Coding(lowest, highest - lowest)
-            self._gain, self._bias = np.int32(gain), (bias - lowest).astype(np.int32)
+            self._gain, self._bias = self._sum_type(gain), (bias - lowest).astype(self._sum_type)
             return
         self.coding = count_coding(layer)
-        thresholds = in_codes(layer.thresholds, gain, bias[:, None])
-        if self._is_depthwise or self._bytes_in > 1:
+        thresholds = in_codes(layer.thresholds, gain, bias[:, None], is_wide)
+        if self._is_depthwise or self._bytes_in > 1 or is_wide:
             self._after = Thresholds(thresholds)
         else:
             self._fused = aligned_copy(in_panels(thresholds.T, _PANEL).transpose(1, 0, 2), np.int32)
@@ -82,11 +88,13 @@ class Product:
     def __call__(self, codes: Array) -> Array:
         if self._tables:
             return self._tables(codes)
-        if self._bytes_in == 1:
+        if self._bytes_in == 1 and self._sum_type == np.int32:
             result = self._multiply(codes)
         else:  # A wide input goes through a byte at a time.
-            shifts = range(0, 8 * self._bytes_in, 8)
-            parts = (self._multiply((codes >> s).astype(np.uint8)) << s for s in shifts)
+            parts = (
+                self._multiply((codes >> shift).astype(np.uint8)).astype(self._sum_type) << shift
+                for shift in range(0, 8 * self._bytes_in, 8)
+            )
             result = functools.reduce(np.add, parts)
         if self._after:
             result = self._after(result)

@@ -6,8 +6,6 @@ from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
 from anychip_sim.xilinx.engine.coding import Array, Coding
 
-_INT32 = np.iinfo(np.int32)
-
 
 def count_coding(layer: Layer) -> Coding:
     """The coding of a layer whose codes are such counts."""
@@ -18,10 +16,12 @@ def count_coding(layer: Layer) -> Coding:
     return Coding(-1, steps, 2) if layer.bipolar else Coding(layer.lowest, steps)
 
 
-def in_codes(thresholds: Array, gain: int, bias: Array | int) -> Array:
-    """For x, where the thresholds were for gain * x + bias."""
+def in_codes(thresholds: Array, gain: int, bias: Array | int, is_wide: bool) -> Array:
+    """For x, where the thresholds were for gain * x + bias. A wide x is int64, and others int32."""
     least: Array = np.ceil((thresholds.astype(np.float64) - bias) / gain)
-    return least.clip(_INT32.min, _INT32.max).astype(np.int32)
+    if is_wide:
+        return least.clip(-(2**62), 2**62).astype(np.int64)
+    return least.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
 class Thresholds:
@@ -29,7 +29,8 @@ class Thresholds:
 
     def __init__(self, thresholds: Array) -> None:
         self._by_step = np.ascontiguousarray(thresholds.T)
-        table = [np.searchsorted(row, np.arange(256), "right") for row in np.sort(thresholds)]
+        self._sorted = np.sort(thresholds)
+        table = [np.searchsorted(row, np.arange(256), "right") for row in self._sorted]
         self._table = np.array(table, np.uint8)
 
     def __call__(self, codes: Array) -> Array:
@@ -37,6 +38,9 @@ class Thresholds:
         out = np.empty(rows.shape, np.uint8)
         if codes.dtype == np.uint8:
             _native.look_up(rows, self._table, out)
-        else:
+        elif codes.dtype == np.int32:
             _native.threshold(rows, self._by_step, out)
+        else:
+            for channel, steps in enumerate(self._sorted):
+                out[:, channel] = np.searchsorted(steps, rows[:, channel], "right")
         return out
