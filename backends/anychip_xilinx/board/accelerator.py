@@ -32,10 +32,10 @@ def untimed(_kind: str, _name: str) -> ContextManager[None]:
 class _Stream:
     """A DMA and its two buffers: the host fills or reads one while the FPGA has the other."""
 
-    def __init__(self, spec: Mapping[str, Any]) -> None:
+    def __init__(self, spec: Mapping[str, Any], packer: type[Packer]) -> None:
         self.dma = spec["dma"]
         self.shape = tuple(spec["shape"])
-        self.packer = Packer(spec["type"], spec["words"], spec["lanes"])
+        self.packer = packer(spec["type"], spec["words"], spec["lanes"])
         self.buffers: list[Any] = []
 
 
@@ -50,6 +50,7 @@ class Accelerator:
         timeout: float,
         lock: FpgaLock,
         span: Span,
+        packer: type[Packer],
     ) -> None:
         self._span = span
         self._lock = lock
@@ -57,8 +58,8 @@ class Accelerator:
         self._pynq = pynq
         self._folder = folder
         self._design = design
-        self._inputs = [_Stream(spec) for spec in design["inputs"]]
-        self._outputs = [_Stream(spec) for spec in design["outputs"]]
+        self._inputs = [_Stream(spec, packer) for spec in design["inputs"]]
+        self._outputs = [_Stream(spec, packer) for spec in design["outputs"]]
         widest = max(stream.packer.frame_bytes for stream in self._inputs + self._outputs)
         self._chunk_frames = max(1, _BUFFER_BYTES // widest)
         self._timeout = timeout
@@ -177,7 +178,7 @@ class Accelerator:
     def _fill(self, side: int, inputs: Sequence[NDArray[Any]]) -> None:
         for stream, array in zip(self._inputs, inputs):
             part = stream.buffers[side][: len(array)]
-            stream.packer.pack(array.reshape(len(array), -1), np.asarray(part))
+            stream.packer.pack(array, np.asarray(part))
             part.flush()
 
     def _drain(self, side: int, results: Sequence[NDArray[np.float32]]) -> None:

@@ -19,6 +19,7 @@ from .classes import TOP, Classifier, Result
 from .errors import BadInput, BoardError
 from .fpga_lock import FpgaLock
 from .host import load_stage
+from .packing import Packer
 from .schema import DESIGN, check_types
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Model:
         pynq: Any = None,
         lock: FpgaLock = BOARD_LOCK,
         span: Span = untimed,
+        packer: type[Packer] = Packer,
     ) -> None:
         folder = os.path.realpath(folder)  # A later deploy moves the link, not these files.
         design = read_design(folder)
@@ -110,7 +112,7 @@ class Model:
 
         def program() -> Accelerator:
             module = pynq or importlib.import_module("pynq")
-            return Accelerator(module, folder, design["accelerator"], timeout, lock, span)
+            return Accelerator(module, folder, design["accelerator"], timeout, lock, span, packer)
 
         self._accelerator = lock.hold(program)
 

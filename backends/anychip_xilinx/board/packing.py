@@ -37,12 +37,13 @@ class Packer:
         self._holder = np.dtype(f"<{kind}{size}")
 
     def pack(self, values: NDArray[Any], out: NDArray[np.uint8]) -> None:
-        """`values` has a row for each frame. The lanes past a short row get clear bits."""
+        """The first axis of both counts frames. The lanes past a short frame get clear bits."""
         rows = max(1, min(len(values), _BLOCK // self.elements))
         # `_words` reads up to seven lanes past the last.
         codes = np.zeros(rows * self.elements + 7, self._holder)
         for start in range(0, len(values), rows):
             block = values[start : start + rows]
+            block = block.reshape(len(block), -1)
             used = codes[: len(block) * self.elements]
             if self.type.bits == 1:
                 self._to_bits(block, used)
