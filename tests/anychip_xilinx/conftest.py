@@ -1,6 +1,7 @@
 import pytest
 
 import anychip
+from tests.anychip_xilinx.finn.stand_ins import stand_in_vivado  # noqa: F401
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """anychip finn: FINN's own environment, as its pins clash with torch's and TensorFlow's."""
 
 import contextlib
+import os
 import pathlib
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 
 import click
@@ -12,6 +14,7 @@ import filelock
 from anychip import UnavailableError
 from anychip.hal import running_tool
 from anychip_xilinx.finn import locate
+from anychip_xilinx.finn.worker import prerequisites
 
 # Without their own requirements, which would bring Brevitas, torch and a 640 MB solver. A build
 # imports none of the three.
@@ -43,6 +46,7 @@ def install(synthesis: bool) -> None:
     python = str(home / "bin" / "python")
     stamp = home / "installed"
     pip = python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"
+    _check_machine(home, synthesis)
     home.parent.mkdir(parents=True, exist_ok=True)
     with _install_lock(home.parent / "finn.lock"):
         if not (stamp.exists() and stamp.read_text() == wanted):
@@ -54,8 +58,38 @@ def install(synthesis: bool) -> None:
             stamp.write_text(wanted)
         if synthesis:
             _run(*pip, "--no-warn-conflicts", *_FOR_SYNTHESIS)
+            if not _has_binding(home):
+                _build_binding(python)
             _run(str(home / "bin" / "finn"), "deps", "update", "--accept-defaults", "--batch")
     click.echo(f"FINN is in {home}")
+
+
+def _check_machine(home: pathlib.Path, synthesis: bool) -> None:
+    """Before any download, so that a later failure can fairly be laid on the network."""
+    needs = [] if (home / "installed").exists() else list(prerequisites.for_environments())
+    if synthesis:
+        needs += [*prerequisites.for_vivado(), *prerequisites.programs("git", "wget", "unzip")]
+        if not _has_binding(home):
+            needs += prerequisites.for_binding()
+    if needs:
+        raise UnavailableError(prerequisites.describe(needs))
+
+
+def _has_binding(home: pathlib.Path) -> bool:
+    if folder := os.environ.get("FINN_XSI"):
+        return prerequisites.has_binding(pathlib.Path(folder))
+    return any(map(prerequisites.has_binding, home.glob("lib/python*/site-packages/finn_xsi")))
+
+
+def _build_binding(python: str) -> None:
+    """`finn deps update` would do it, and then fail in the same way as for a download."""
+    with tempfile.TemporaryDirectory(prefix="anychip-finn-") as folder:
+        # finn-plus has no settings until it has a build folder.
+        if not _succeeds(python, "-m", "finn.xsi.setup", "--quiet", FINN_BUILD_DIR=folder):
+            raise UnavailableError(
+                "FINN's binding to Vivado's simulator did not compile, as shown above. Check the "
+                "C++ compiler, and that Vivado is 2022.2 or 2024.2."
+            )
 
 
 @contextlib.contextmanager
@@ -76,9 +110,12 @@ def _install_lock(path: pathlib.Path) -> Iterator[None]:
 
 
 def _run(*words: str) -> None:
-    with running_tool(words, stdout=2, env=locate.environment()) as tool:
-        tool.wait()
-    if tool.returncode:
+    if not _succeeds(*words):
         raise UnavailableError(
             "Installing FINN failed, as shown above. Check the network, and try again."
         )
+
+
+def _succeeds(*words: str, **variables: str) -> bool:
+    with running_tool(words, stdout=2, env=locate.environment() | variables) as tool:
+        return tool.wait() == 0

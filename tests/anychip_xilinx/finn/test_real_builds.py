@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,21 +9,13 @@ from pathlib import Path
 import pytest
 
 import anychip
+from anychip_xilinx import bitstream
 from anychip_xilinx.boards import board_named
-from anychip_xilinx.finn import locate
 from anychip_xilinx.reports.synthesis import Synthesis
+from tests.anychip_xilinx.finn.stand_ins.tools import TIMING
 from tests.anychip_xilinx.helpers import SAMPLE, bitfile_for
 
 REAL = "xilinx,board=Pynq-Z1"
-TIMING = """
-| Design Timing Summary
-| ---------------------
-------------------------------------------------------------------------------------------------
-
-    WNS(ns)      TNS(ns)  TNS Failing Endpoints  TNS Total Endpoints      WHS(ns)      THS(ns)
-    -------      -------  ---------------------  -------------------      -------      -------
-     {}      -31.204                    212                40310        0.013        0.000
-"""
 
 
 @pytest.fixture
@@ -35,46 +26,57 @@ def package(tmp_path):
     return folder
 
 
-@pytest.fixture
-def recorded(monkeypatch, tmp_path):
-    (folder := tmp_path / "recorded").mkdir()
-    script = Path(__file__).with_name("without_vivado.py")
-    monkeypatch.setenv("ANYCHIP_FINN", shlex.join([*locate.python(), str(script)]))
-    monkeypatch.setenv("XILINX_VIVADO", str(tmp_path / "Vivado" / "2024.2"))
-    monkeypatch.setenv("RECORDED", str(folder))
-    return folder
-
-
-def test_a_whole_build_keeps_its_reports_and_tells_of_a_missed_clock(recorded, package, caplog):
-    shutil.copytree(package / "deploy" / "bitfile", recorded / "bitfile")
-    (recorded / "report").mkdir()
-    (recorded / "report" / "post_route_timing.rpt").write_text(TIMING.format("-0.412"))
+def test_a_whole_build_keeps_its_reports_and_tells_of_a_missed_clock(stand_in_vivado, caplog):
+    stand_in_vivado.report_slack(-0.412)
     bundle = anychip.compile(SAMPLE, backend=REAL)
+    assert {"hls MVAU_hls_1", "stitch"} <= set(stand_in_vivado.calls)
+    assert stand_in_vivado.calls[-1] == "link"
     assert not bundle.target.simulated
     assert bundle.manifest.toolchain["vivado"] == "Vivado/2024.2"
-    assert bundle.files["deploy/bitfile/finn-accel.bit"] == bitfile_for("7z020clg400")
+    assert bitstream.part_of(bundle.files["deploy/bitfile/finn-accel.bit"]) == "7z020clg400"
     assert json.loads(bundle.files["report/final_hw_config.json"])["MVAU_hls_1"]["SIMD"] == 6
     assert "MISSES its clock by 0.412 ns" in caplog.text
-    assert bundle.tables[-1].rows == [[-0.412, "MISSED"]]
+    tables = {table.title: table.rows for table in bundle.tables}
+    assert ["Whole design", 9000, 5, 0, 0] in tables["Resources (after synthesis)"]
+    assert tables["Timing (after synthesis)"] == [[-0.412, "MISSED"]]
+    check_the_runner_finds_its_blocks(bundle)
 
 
-def test_vivados_errors_are_quoted_and_the_logs_kept(recorded):
+def check_the_runner_finds_its_blocks(bundle):
+    design = json.loads(bundle.files["design.json"])["accelerator"]
+    wanted = [stream["dma"] for stream in design["inputs"] + design["outputs"]]
+    weights = [name for name in bundle.files if name.endswith(".dat")]
+    wanted += [f"StreamingDataflowPartition_{Path(name).name.split('_')[0]}" for name in weights]
+    hwh = bundle.files["deploy/bitfile/finn-accel.hwh"].decode()
+    assert set(wanted) <= set(re.findall(r'MEMRANGE INSTANCE="(\w+)"', hwh))
+
+
+@pytest.mark.slow
+def test_an_ultrascale_build_runs_the_processors_clock_at_100_mhz(stand_in_vivado):
+    bundle = anychip.compile(SAMPLE, backend="xilinx,board=ZCU104", clock_ns=4)
+    assert bitstream.part_of(bundle.files["deploy/bitfile/finn-accel.bit"]).startswith("xczu7ev")
+    assert json.loads(bundle.files["design.json"])["accelerator"]["fclk0_mhz"] == 100
+    check_the_runner_finds_its_blocks(bundle)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("hls", "generate hardware: HLS IP Generation failed"),
+        ("stitch", "synthesize bitfile: CreateStitchedIP"),
+        ("link", "synthesize bitfile: Synthesis failed"),
+    ],
+)
+def test_a_tools_errors_are_quoted_and_the_logs_kept(stand_in_vivado, job, message):
     error = "ERROR: [Place 30-640] This design requires more RAMB18 cells than are available"
-    (recorded / "vivado.log").write_text(f"INFO: [Common 17-349] Got license\n{error}\n{error}\n")
-    with pytest.raises(anychip.ModelError, match="synthesize bitfile: Synthesis failed") as raised:
+    stand_in_vivado.fail(job, error)
+    with pytest.raises(anychip.ModelError, match=message) as raised:
         anychip.compile(SAMPLE, backend=REAL)
     assert str(raised.value).count(error) == 1
     folder = Path(re.search(r"The logs are in (.*)\.$", str(raised.value))[1])
     assert (folder / "output" / "build_dataflow.log").exists()
     shutil.rmtree(folder)
-
-
-def test_a_build_does_not_download_what_finn_lacks(monkeypatch, tmp_path):
-    monkeypatch.setenv("XILINX_VIVADO", str(tmp_path / "2024.2"))
-    monkeypatch.setenv("FINN_DEPS", str(tmp_path))
-    monkeypatch.setenv("HOME", str(tmp_path))
-    with pytest.raises(anychip.ModelError, match="finn install --synthesis"):
-        anychip.compile(SAMPLE, backend=REAL)
 
 
 @pytest.mark.parametrize(("slack", "notes"), [("0.000", 0), ("1.250", 0), ("-0.001", 1)])

@@ -6,7 +6,7 @@ import os
 import sys
 import types
 
-from .refusal import Refusal
+from . import prerequisites
 
 
 def is_finn_plus() -> bool:
@@ -23,6 +23,8 @@ def prepare(synthesise: bool) -> None:
         else:
             _prepare_without_tools()
         _leave_out_torch()
+    elif synthesise:
+        prerequisites.refuse(prerequisites.for_synthesis())
 
 
 def _leave_out_torch() -> None:
@@ -47,17 +49,15 @@ def _prepare_without_tools() -> None:
 
 def _prepare_tools() -> None:
     import finn.xsi
+    from finn.builder.build_dataflow_config import DataflowBuildConfig
     from finn.interface import run_finn as tools
     from finn.util.settings import get_settings
 
-    if not (get_settings().finn_deps / "finn-hlslib").exists():
-        raise Refusal(
-            "FINN lacks its HLS library and board files, and a build downloads nothing. "
-            "Run `anychip finn install --synthesis`, or `finn deps update` in your own FINN."
-        )
     if tools.prepend_ld_library_paths(tools.xilinx_ld_library_paths()):  # read only at a start
         os.execv(sys.executable, [sys.executable, "-u", "-m", str(__package__)])
     tools.set_synthesis_tools_paths()
+    # The builder cannot be imported without the tools, and it leaves FIFO sizing at its default.
+    prerequisites.check_build(DataflowBuildConfig())
     os.environ.setdefault("XILINX_LOCAL_USER_DATA", "no")
     os.environ.setdefault("PYTHONPATH", "")
     os.environ.setdefault("NUM_DEFAULT_WORKERS", str(get_settings().num_default_workers))
