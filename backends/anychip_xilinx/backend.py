@@ -117,7 +117,7 @@ class XilinxBackend(Backend):
         return compile_graph(graph, recipe, options, self._board(), not self.target().simulated)
 
     def import_package(self, files: Mapping[str, bytes], name: str) -> Imported | None:
-        return import_package(files, name, self._board)
+        return import_package(files, name, self.target)
 
     def open(self) -> BoardDriver:
         if not self._address:

@@ -9,7 +9,7 @@ from anychip import ModelError
 from anychip.hal import Artifact, Imported, Signature, Table, Target, TensorSpec
 from anychip_xilinx import bitstream
 from anychip_xilinx.board.model import DESIGN_FILE
-from anychip_xilinx.boards import Board
+from anychip_xilinx.boards import board_named
 from anychip_xilinx.compiler.design import design_file, reports_in
 from anychip_xilinx.finn import package
 from anychip_xilinx.finn.package import BITFILE, HWH
@@ -21,14 +21,21 @@ _BARE = "An imported package is the accelerator alone, so it takes and gives FIN
 
 
 def import_package(
-    package_files: Mapping[str, bytes], name: str, which_board: Callable[[], Board]
+    package_files: Mapping[str, bytes], name: str, wanted_target: Callable[[], Target]
 ) -> Imported | None:
     try:
         files = package.collect_files(package_files)
         if files is None:
             return None
-        board = which_board()
+        wanted = wanted_target()
+        board = board_named(wanted.options["board"])
         is_simulated = bitstream.is_simulated(files[BITFILE])
+        if wanted.simulated and not is_simulated:
+            raise ModelError(
+                f"Cannot import {name}: it has a real bitfile, which cannot be simulated. Import "
+                "it for a board with --backend xilinx,board=NAME, or compile its model for "
+                "xilinx-sim."
+            )
         if not is_simulated:
             part = bitstream.part_of(files[BITFILE])
             if not board.has_part(part):

@@ -126,6 +126,12 @@ def test_an_import_is_the_accelerator_alone(package):
     assert "No timing report" in bundle.notes[-1]
 
 
+@pytest.mark.parametrize("backend", ["xilinx-sim", "xilinx-sim,board=ZCU104"])
+def test_a_real_package_is_refused_for_the_simulator_at_once(package, backend):
+    with pytest.raises(anychip.ModelError, match="real bitfile, which cannot be simulated"):
+        anychip.compile(package, backend=backend)
+
+
 def test_an_old_drivers_shapes_are_read_and_its_code_is_not_run(package):
     shutil.rmtree(package / "deploy" / "driver")
     (package / "deploy" / "driver.py").write_text(
