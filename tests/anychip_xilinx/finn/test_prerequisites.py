@@ -110,7 +110,7 @@ def installing(bare, monkeypatch, tmp_path):
 def test_install_names_what_it_lacks_and_not_the_network(installing, monkeypatch):
     monkeypatch.delenv("XILINX_VIVADO")
     output, downloads = installing()
-    assert "FINN needs Vivado, git, wget, unzip" in output
+    assert "FINN cannot find Vivado, git, wget, unzip" in output
     assert "`sudo apt install git wget unzip g++" in output
     assert "settings64.sh" in output
     assert "network" not in output

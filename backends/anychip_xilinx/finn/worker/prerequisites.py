@@ -75,7 +75,7 @@ def describe(needs: Iterable[Need]) -> str:
         cures.insert(0, f"Run `sudo {manager} install {' '.join(packages)}`.")
     *others, last = (need.name for need in needs)
     names = f"{', '.join(others)} and {last}" if others else last
-    return f"FINN needs {names}, which this machine lacks. {' '.join(cures)}"
+    return f"FINN cannot find {names}. {' '.join(cures)}"
 
 
 def for_synthesis() -> Iterator[Need]:
