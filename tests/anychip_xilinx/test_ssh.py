@@ -115,6 +115,13 @@ def test_a_remote_device_with_a_password_in_no_argument_or_environment(board):
         assert PASSWORD.encode() not in runner
 
 
+def test_a_board_with_no_overlay_can_be_checked_and_then_used(tmp_path):
+    with served(tmp_path, "--no-overlay") as fresh, anychip.open(fresh.spec) as device:
+        assert "no design loaded since boot" in device.exercise()
+        np.testing.assert_array_equal(device.load(SAMPLE)(ROWS)[0], on_cpu(SAMPLE, ROWS))
+        assert device.exercise() == "wrote a DMA buffer and read it back"
+
+
 def test_a_dropped_model_is_freed_and_a_call_is_traced(tmp_path):
     with served(tmp_path, "--memory", "1") as small, anychip.open(small.spec) as device:
         device.load(SAMPLE)

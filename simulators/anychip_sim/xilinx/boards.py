@@ -24,6 +24,10 @@ class Board:
         return 1500.0 if self.is_ultrascale else 1000.0
 
     @property
+    def processor(self) -> str:
+        return "aarch64" if self.is_ultrascale else "armv7l"
+
+    @property
     def cpu_mhz(self) -> float:
         return 1200.0 if self.is_ultrascale else 650.0
 

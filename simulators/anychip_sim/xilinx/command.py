@@ -26,6 +26,7 @@ _KEPT_VARIABLES = ("PATH", "PYTHONPATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "T
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @click.option("--board", default=DEFAULT_BOARD, show_default=True, metavar="NAME")
 @click.option("--memory", type=click.IntRange(1, 2048), metavar="MIB", help="Contiguous memory.")
+@click.option("--no-overlay", is_flag=True, help="Be a board that loads no overlay at boot.")
 @strict_option
 @ignore_option(RULES)
 @click.option(
@@ -47,6 +48,7 @@ def xilinx(
     command: tuple[str, ...],
     board: str,
     memory: int | None,
+    no_overlay: bool,
     strict: bool,
     ignore: tuple[str, ...],
     faults: tuple[str, ...],
@@ -68,7 +70,13 @@ def xilinx(
             Stall.parse(fault)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
-    settings = {"board": board, "memory_mib": memory, "faults": faults, "needs_sudo": serve}
+    settings = {
+        "board": board,
+        "memory_mib": memory,
+        "overlay": not no_overlay,
+        "faults": faults,
+        "needs_sudo": serve,
+    }
     environment = {
         dropin.SETTINGS: json.dumps(settings),
         **stand_in_variable("xilinx"),

@@ -117,8 +117,9 @@ def _block(module: Element, span: Element) -> dict[str, Any]:
 
 
 def _parameters(module: Element) -> dict[str, str]:
+    """An UltraScale+ processor has some with no value."""
     elements = module.iterfind("PARAMETERS/PARAMETER")
-    return {element.attrib["NAME"]: element.attrib["VALUE"] for element in elements}
+    return {element.attrib["NAME"]: element.get("VALUE", "") for element in elements}
 
 
 def _number(element: Element, name: str) -> int:

@@ -31,6 +31,7 @@ class Machine:
         self.counts: Counter[str] = Counter()  # downloads, frames and cycles
         self.modelled_seconds = 0.0
         self.is_root = True
+        self.has_overlay = True  # A Pynq-Z1's image, among others, loads base.bit at boot.
 
     def download(self, design: Design, handoff: Handoff) -> None:
         """Raises ValueError."""
@@ -44,7 +45,7 @@ class Machine:
             if self.fabric:
                 for dma in self.fabric.dmas:
                     dma.stop()
-            self.fabric = fabric
+            self.fabric, self.has_overlay = fabric, True
             self.clocks.set_pl_clk(0, *handoff.divisors)
             self.counts["downloads"] += 1
 

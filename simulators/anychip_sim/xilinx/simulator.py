@@ -20,6 +20,8 @@ class Simulator:
         memory_mib: Its contiguous memory. The default depends on the board.
         simd: `avx512`, `avx2` or `portable`, which give the same bits. The default is the first
             that this processor has.
+        overlay: Whether the board has loaded an overlay at boot. If not, `allocate` fails until
+            a program loads one.
 
     Raises:
         ValueError: The board is unknown.
@@ -34,11 +36,16 @@ class Simulator:
     """
 
     def __init__(
-        self, board: str = DEFAULT_BOARD, memory_mib: int | None = None, simd: str | None = None
+        self,
+        board: str = DEFAULT_BOARD,
+        memory_mib: int | None = None,
+        simd: str | None = None,
+        overlay: bool = True,
     ) -> None:
         profile = board_named(board)
         self.machine = Machine(profile, (memory_mib or profile.memory_mib) << 20, simd)
         """The board's whole state: its memory, its clocks and its FPGA."""
+        self.machine.has_overlay = overlay
         self.modules = build_modules(self.machine)
         """`pynq` and its submodules, by their names in `sys.modules`."""
         self.pynq = self.modules["pynq"]

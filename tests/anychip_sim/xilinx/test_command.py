@@ -2,6 +2,7 @@
 
 import ast
 import json
+import platform
 import re
 import shutil
 import sys
@@ -34,6 +35,13 @@ keys = json.load(open("settings.json"))["driver_information"]
 accelerator = FINNDMAOverlay("../bitfile/finn-accel.bit", batch_size=20, **keys)
 np.save("output.npy", accelerator.execute(np.load("input.npy")))
 assert accelerator.throughput_test()["fclk[mhz]"] == 100
+"""
+# finn-examples installs only on a board. Its overlay is AMD's driver, and this is how it picks one.
+EXAMPLES = """
+import platform, pynq
+name = pynq.Device.active_device.name
+assert name in [device.name for device in pynq.Device.devices]
+print(name, platform.processor(), platform.machine())
 """
 
 
@@ -111,6 +119,20 @@ def test_amds_driver_runs_and_its_package_imports(package, monkeypatch):
     with anychip.open("xilinx-sim") as device:
         imported = device.load(shutil.make_archive(folder.parent, "zip", folder.parent))
         np.testing.assert_array_equal(imported(np.load(folder / "input.npy"))[0], expected)
+
+
+@pytest.mark.parametrize(("board", "processor"), [("Pynq-Z1", "armv7l"), ("ZCU104", "aarch64")])
+def test_finn_examples_can_tell_a_zynq_from_an_alveo_host(tmp_path, board, processor):
+    done = simulated("--board", board, "--", "python", "-c", EXAMPLES, cwd=tmp_path)
+    assert done.stdout.split() == [board, processor, platform.machine()], done.stderr
+
+
+def test_a_board_with_no_overlay_passes_its_check_up(tmp_path):
+    # Without that variable, the backend takes the board for a real one, and builds no model.
+    command = "env", "-u", "ANYCHIP_STAND_IN", "anychip", "devices", "--check", "-b", "xilinx"
+    done = simulated("--no-overlay", "--strict", "--", *command, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "no design loaded since boot" in " ".join(done.stdout.split())
 
 
 def test_a_forked_childs_findings_count(tmp_path):

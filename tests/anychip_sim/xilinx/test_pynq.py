@@ -265,3 +265,19 @@ def test_a_design_runs_at_the_addresses_of_vivados_own_hwh(tmp_path, fpga_data):
             assert own["fields"].items() <= keys["fields"].items()
     (tmp_path / "a.hwh").write_bytes(real)
     assert Simulator().pynq.Overlay(path).odma0.mmio.base_addr == 0x40001000
+
+
+def test_an_ultrascale_hwh_has_parameters_with_no_value(tmp_path):
+    path, handoff = write_bitfile(tmp_path, "ZCU104"), tmp_path / "a.hwh"
+    empty = b'<PARAMETERS><PARAMETER NAME="PSU__UNSET"/>'
+    handoff.write_bytes(handoff.read_bytes().replace(b"<PARAMETERS>", empty))
+    assert Simulator("ZCU104").pynq.Overlay(path).idma0.mmio.base_addr == 0xA0000000
+
+
+def test_a_board_with_no_overlay_allocates_only_once_it_has_one(tmp_path):
+    pynq = Simulator(overlay=False).pynq
+    overlay = pynq.Overlay(write_bitfile(tmp_path), download=False)
+    with pytest.raises(RuntimeError, match="Overlay is not downloaded"):
+        pynq.allocate(4)
+    overlay.download()
+    assert pynq.allocate(4).nbytes == 16

@@ -22,6 +22,8 @@ _READ_NOTHING = {
 
 def allocate(device: Any, shape: Any, dtype: Any, cacheable: bool = False) -> "PynqBuffer":
     device.require_root()
+    if not device.machine.has_overlay:  # PYNQ learns of the memory from the loaded design.
+        raise RuntimeError("Overlay is not downloaded")
     size = int(math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize)
     pool = device.machine.memory
     allocation = pool.allocate(size, bool(cacheable), call("allocate"))
