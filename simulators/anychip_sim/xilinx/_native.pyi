@@ -26,17 +26,15 @@ def multiply_by_table(
     starts: _Ints,
     offsets: _Ints,
     levels: int,
+    group: int,
     from_bits: bool,
     tables: _Bytes,
-    pairs: _Bytes,
     nibble_run: int,
     byte_run: int,
     thresholds: NDArray[np.int16],
     out: _Bytes,
     /,
-) -> None:
-    """Not for `portable`."""
-
+) -> None: ...
 def maximum(
     frames: _Bytes, frame_bytes: int, starts: _Ints, offsets: _Ints, out: _Bytes, /
 ) -> None: ...

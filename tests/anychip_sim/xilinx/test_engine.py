@@ -92,6 +92,31 @@ def test_the_largest_sums_do_not_overflow(inputs, weight):
     np.testing.assert_array_equal(run([Layer(**keys, thresholds=thresholds)], inputs, x), counts)
 
 
+@given(seeds, *[st.sampled_from(NARROW)] * 2, st.integers(1, 400), st.sampled_from([0.05, 0.5, 1]))
+def test_look_ups_at_any_share_of_zero_weights(rng, inputs, kind, width, share):
+    """The zeros decide how much a nibble and a byte sum, so some frames reach a column's ends."""
+    x, weights = values(rng, inputs, (530, width)), values(rng, kind, (width, 70))
+    weights *= rng.random(weights.shape) < share
+    x[:140] = np.where(np.concatenate([weights.T > 0, weights.T < 0]), x.max(), x.min())
+    sums = x @ weights
+    thresholds = np.stack([sums.min(0) + 1, np.median(sums, 0), sums.max(0)], 1)
+    keys = {"name": "dense", "kind": "product", "inputs": ["x"], "shape": [70], "weights": weights}
+    expected = (sums[..., None] >= thresholds).sum(-1)
+    np.testing.assert_array_equal(run([Layer(**keys, thresholds=thresholds)], inputs, x), expected)
+
+
+@pytest.mark.parametrize("width", [124, 125, 128, 129, 132])
+def test_sums_and_thresholds_at_the_ends_of_16_bits(width):
+    x = np.stack([np.full(width, 255), np.zeros(width, int)])
+    weights = np.tile([1, -1], (width, 1))
+    ends = 255 * width + np.array([0, 1, 2**15, 2**20])
+    thresholds = np.sort(np.concatenate([ends, -ends, 1 - ends]))
+    keys = {"name": "dense", "kind": "product", "inputs": ["x"], "shape": [2], "weights": weights}
+    layer = Layer(**keys, thresholds=np.stack([thresholds, thresholds]))
+    expected = ((x @ weights)[..., None] >= thresholds).sum(-1)
+    np.testing.assert_array_equal(run([layer], "UINT8", x), expected)
+
+
 @given(seeds, st.sampled_from([7, 8, 15, 16, 29, 40]), st.sampled_from(NARROW), st.integers(1, 7))
 def test_the_spare_bits_of_a_word_count_for_nothing(rng, lanes, kind, frames):
     x, weights = values(rng, "BIPOLAR", (frames, 6 * lanes)), values(rng, kind, (6 * lanes, 40))

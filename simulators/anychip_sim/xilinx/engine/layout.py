@@ -22,6 +22,23 @@ def windows(layer: Layer, shape: tuple[int, ...]) -> tuple[Array, Array]:
     return starts.ravel(), taps.ravel()
 
 
+def cover(offsets: Array, size: int) -> Array:
+    """Where the runs of `size` bytes start that cover a window's offsets."""
+    firsts: list[int] = []
+    for offset in offsets.tolist():
+        if not firsts or offset >= firsts[-1] + size:
+            firsts.append(offset)
+    return np.array(firsts, np.int32)
+
+
+def in_runs(weights: Array, offsets: Array, firsts: Array, size: int) -> Array:
+    """A row of weights for each byte of each run. A byte outside the window gets zeros."""
+    index = np.searchsorted(firsts, offsets, "right") - 1
+    runs = np.zeros((len(firsts), size, weights.shape[1]), weights.dtype)
+    runs[index, offsets - firsts[index]] = weights
+    return runs
+
+
 def in_panels(array: Array, width: int) -> Array:
     """The last axis, filled up with zeros and cut into panels."""
     spare = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % width)]

@@ -12,6 +12,7 @@ from anychip_sim.xilinx.engine.coding import Array, WordFormat
 from anychip_sim.xilinx.engine.products import Product
 
 _BLOCK_BYTES = 1 << 17  # of the largest tensor, so that a layer reads the last one's from the cache
+_BYTES_PER_WEIGHT = 4
 _TILE_ROWS, _FEWEST_TILES = 6, 6
 
 
@@ -28,6 +29,7 @@ class Network:
                 raise ValueError(f"the engine takes no {stream.type} input")
         self.input_bytes = list(map(_frame_bytes, design.inputs, self._ins))
         self.output_bytes = list(map(_frame_bytes, design.outputs, self._outs))
+        self._spent = _last_reads(design)
         self._build()
 
     def set_weights(self, name: str, weights: Array) -> None:
@@ -47,9 +49,11 @@ class Network:
                 if stream.tensor not in self._read_as_words:
                     codes = form.unpack(codes).reshape(-1, *stream.shape)
                 tensors[stream.tensor] = codes
-            for layer, unit in self._units:
+            for (layer, unit), spent in zip(self._units, self._spent, strict=True):
                 output = unit(*(tensors[name] for name in layer.inputs))
                 tensors[layer.name] = output.reshape(-1, *layer.shape)
+                for name in spent:  # The next layer gets their memory, which is in the cache.
+                    del tensors[name]
             for stream, form, result in zip(design.outputs, self._outs, results, strict=True):
                 values = self._codings[stream.tensor].values(tensors[stream.tensor])
                 result[rows] = form.pack(values).reshape(len(values), -1)
@@ -71,7 +75,10 @@ class Network:
             if self._skip_unpacking(stream.tensor, form):
                 self._read_as_words.add(stream.tensor)
                 shapes[stream.tensor] = (_frame_bytes(stream, form),)
-        fitting = _BLOCK_BYTES // max(map(math.prod, shapes.values()))
+        # Every block fetches all the weights again, so a large network gets large blocks.
+        weights = sum(x.weights.size for x in self.layers.values() if x.weights is not None)
+        room = max(_BLOCK_BYTES, _BYTES_PER_WEIGHT * weights)
+        fitting = room // max(map(math.prod, shapes.values()))
         self._block = max(_FEWEST_TILES, fitting // _TILE_ROWS) * _TILE_ROWS
 
     def _skip_unpacking(self, tensor: str, form: WordFormat) -> bool:
@@ -84,6 +91,16 @@ class Network:
         if direct:
             self._units[readers[0]] = layer, direct
         return direct is not None
+
+
+def _last_reads(design: Design) -> list[list[str]]:
+    """For each layer, the tensors that nothing needs after it."""
+    last = {name: at for at, layer in enumerate(design.layers) for name in layer.inputs}
+    kept = {stream.tensor for stream in design.outputs}
+    spent: list[list[str]] = [[] for _ in design.layers]
+    for name in last.keys() - kept:
+        spent[last[name]].append(name)
+    return spent
 
 
 def _frame_bytes(stream: Stream, form: WordFormat) -> int:

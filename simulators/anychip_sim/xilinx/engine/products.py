@@ -4,13 +4,12 @@ import functools
 import math
 from typing import Any
 
-import attrs
 import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
 from anychip_sim.xilinx.engine.coding import MOST_BITS, Array, Coding, WordFormat
-from anychip_sim.xilinx.engine.layout import aligned_copy, in_panels, windows
+from anychip_sim.xilinx.engine.layout import aligned_copy, cover, in_panels, in_runs, windows
 from anychip_sim.xilinx.engine.tables import Tables
 from anychip_sim.xilinx.engine.thresholds import Thresholds, count_coding, in_codes
 
@@ -55,7 +54,7 @@ class Product:
         else:
             offsets = (taps[:, None] + np.arange(shape[-1])).ravel()
             self._lay_out(offsets, weights, min(input_coding.top, 255))
-        self._fused = self._after = self._tables = None
+        self._fused = self._after = self._tables = self._for_words = None
         if layer.thresholds is None:
             self.coding = Coding(lowest, highest - lowest)
             self._gain, self._bias = self._sum_type(gain), (bias - lowest).astype(self._sum_type)
@@ -66,24 +65,23 @@ class Product:
             self._after = Thresholds(thresholds)
         else:
             self._fused = aligned_copy(in_panels(thresholds.T, _PANEL).transpose(1, 0, 2), np.int32)
-            if simd != "portable" and self._frame_bytes % 2 == 0:
-                self._for_tables = weights, thresholds
-                self._tables = Tables.where_suited(
-                    simd, weights, thresholds, input_coding.top, self._starts, offsets
-                )
+            top = input_coding.top
+            self._tables = Tables.where_suited(
+                simd, weights, thresholds, top, self._starts, offsets
+            )
+            if self._tables and self._is_dense and top == 1:
+                self._for_words = weights, thresholds
 
     def on_words(self, form: WordFormat) -> Tables | None:
         """A dense layer on a 1-bit stream's own bytes, which then need no unpacking."""
         room = 8 * form.word_bytes
-        if not self._tables or form.bits > 1 or room > 1.25 * form.lanes or not self._is_dense:
+        if not self._for_words or form.bits > 1 or room > 1.25 * form.lanes:
             return None
-        weights, thresholds = self._for_tables
+        weights, thresholds = self._for_words
         words = weights.reshape(-1, form.lanes, self._columns)
         rows = np.pad(words, ((0, 0), (0, room - form.lanes), (0, 0))).reshape(-1, self._columns)
-        tables = Tables.where_suited(
-            self._simd, rows, thresholds, 1, self._starts, np.arange(len(rows))
-        )
-        return attrs.evolve(tables, from_bits=True) if tables else None
+        bits = np.arange(len(rows))
+        return Tables.where_suited(self._simd, rows, thresholds, 1, self._starts, bits, True)
 
     def __call__(self, codes: Array) -> Array:
         if self._tables:
@@ -116,14 +114,8 @@ class Product:
         return out
 
     def _lay_out(self, offsets: Array, weights: Array, top: int) -> None:
-        """Cover the window with runs of four bytes. Those outside it get a weight of zero."""
-        quads: list[int] = []
-        for offset in offsets.tolist():
-            if not quads or offset >= quads[-1] + 4:
-                quads.append(offset)
-        index = np.searchsorted(quads, offsets, "right") - 1
-        rest = np.zeros((len(quads), 4, self._columns), np.int64)
-        rest[index, offsets - np.array(quads)[index]] = weights
+        quads = cover(offsets, 4)
+        rest = in_runs(weights, offsets, quads, 4)
         # The instruction adds two products in 16 bits, so large weights are split into a sum.
         limit = min(127, _INT16_MAX // (2 * max(top, 1)))
         parts: list[Array] = []
@@ -131,6 +123,6 @@ class Product:
             parts.append(rest.clip(-limit, limit))
             rest = rest - parts[-1]
         self._safe = _INT16_MAX // max(2 * top * int(np.abs(parts[0]).max()), 1)
-        self._offsets = np.array(quads * len(parts), np.int32)
+        self._offsets = np.tile(quads, len(parts))
         panels = in_panels(np.concatenate(parts), _PANEL).transpose(2, 0, 3, 1)
         self._weights = aligned_copy(panels.reshape(len(panels), -1, 4 * _PANEL), np.int8)

@@ -12,31 +12,40 @@ constexpr size_t block_rows = 8 * tile_rows;  // They stay in the cache while th
 template <typename Value>
 void store(const Value (&tile)[tile_rows][tile_columns], size_t rows, size_t columns, size_t stride,
            Value* out) {
-  for (size_t row = 0; row < rows; ++row) {
-    if (columns >= tile_columns)
+  if (columns >= tile_columns) {
+    for (size_t row = 0; row < rows; ++row)
       std::memcpy(out + row * stride, tile[row], sizeof tile[row]);
-    else
-      std::memcpy(out + row * stride, tile[row], columns * sizeof(Value));
+    return;
   }
+  for (size_t column = 0; column < columns; ++column)  // By row, it would be a call of memcpy each.
+    for (size_t row = 0; row < rows; ++row) out[row * stride + column] = tile[row][column];
 }
 
 typedef uint8_t Sixteen __attribute__((vector_size(16)));
 
-template <typename Lanes>
-void greatest(const uint8_t* window, const Windows& windows, uint8_t* out) {
-  Lanes best{}, next;
-  for (size_t tap = 0; tap < windows.offset_count; ++tap) {
-    std::memcpy(&next, window + windows.offsets[tap], sizeof next);
-    best = best > next ? best : next;
+// Does as many channels as it can, `count` of `Lanes` at a time. Gives the first that is left.
+template <typename Lanes, size_t count>
+size_t greatest(const uint8_t* window, const Windows& windows, size_t first, size_t channels,
+                uint8_t* __restrict out) {
+  for (; first + count * sizeof(Lanes) <= channels; first += count * sizeof(Lanes)) {
+    Lanes best[count] = {};
+    for (size_t tap = 0; tap < windows.offset_count; ++tap)
+      for (size_t i = 0; i < count; ++i) {
+        Lanes next;
+        std::memcpy(&next, window + windows.offsets[tap] + first + i * sizeof next, sizeof next);
+        const Lanes old = best[i];
+        best[i] = old > next ? old : next;
+      }
+    for (size_t i = 0; i < count; ++i)
+      std::memcpy(out + first + i * sizeof(Lanes), &best[i], sizeof(Lanes));
   }
-  std::memcpy(out, &best, sizeof best);
+  return first;
 }
 
 }  // namespace
 
 std::vector<const Kernels*> usable_kernels() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512bw")) return {&avx512, &avx2, &portable};
   if (__builtin_cpu_supports("avx2")) return {&avx2, &portable};
 #endif
   return {&portable};
@@ -44,6 +53,8 @@ std::vector<const Kernels*> usable_kernels() {
 
 void multiply(const Kernels& kernels, const Windows& windows, const Product& product, void* out) {
   const size_t quads = windows.offset_count;
+  // A whole sum is two of those that `safe_quads` is for.
+  const bool is_small = kernels.count_small && 2 * quads < product.safe_quads;
   const uint8_t* rows[block_rows];
   WindowCursor cursor{windows};
   for (size_t first = 0; const size_t count = cursor.fill(rows, block_rows); first += count) {
@@ -51,17 +62,24 @@ void multiply(const Kernels& kernels, const Windows& windows, const Product& pro
       for (size_t row = 0; row < count; row += tile_rows) {
         alignas(32) Sums sums;
         const int8_t* weights = product.weights + column * quads * 4;
-        kernels.sum(rows + row, windows.offsets, weights, quads, product.safe_quads, sums);
         const size_t height = std::min<size_t>(tile_rows, count - row);
         const size_t width = product.columns - column,
                      at = (first + row) * product.columns + column;
-        if (product.thresholds) {
-          alignas(32) Counts counts;
-          kernels.count(sums, product.thresholds + column * product.steps, product.steps, counts);
-          store(counts, height, width, product.columns, static_cast<uint8_t*>(out) + at);
-        } else {
+        if (!product.thresholds) {
+          kernels.sum(rows + row, windows.offsets, weights, quads, product.safe_quads, sums);
           store(sums, height, width, product.columns, static_cast<int32_t*>(out) + at);
+          continue;
         }
+        alignas(32) Counts counts;
+        const int32_t* thresholds = product.thresholds + column * product.steps;
+        if (is_small) {
+          kernels.count_small(rows + row, windows.offsets, weights, quads, thresholds,
+                              product.steps, counts);
+        } else {
+          kernels.sum(rows + row, windows.offsets, weights, quads, product.safe_quads, sums);
+          kernels.count(sums, thresholds, product.steps, counts);
+        }
+        store(counts, height, width, product.columns, static_cast<uint8_t*>(out) + at);
       }
   }
 }
@@ -81,10 +99,9 @@ void multiply_depthwise(const Windows& windows, const int16_t* weights, size_t c
 void maximum(const Windows& windows, size_t channels, uint8_t* __restrict out) {
   const uint8_t* window;
   for (WindowCursor cursor{windows}; cursor.fill(&window, 1); out += channels) {
-    size_t c = 0;
-    for (; c + sizeof(Sixteen) <= channels; c += sizeof(Sixteen))
-      greatest<Sixteen>(window + c, windows, out + c);
-    for (; c < channels; ++c) greatest<uint8_t>(window + c, windows, out + c);
+    size_t done = greatest<Sixteen, 4>(window, windows, 0, channels, out);
+    done = greatest<Sixteen, 1>(window, windows, done, channels, out);
+    greatest<uint8_t, 1>(window, windows, done, channels, out);
   }
 }
 

@@ -10,7 +10,8 @@ namespace anychip {
 
 constexpr int tile_rows = 6, tile_columns = 16;  // 12 AVX2 accumulators
 constexpr int quad_weights = 4 * tile_columns;
-constexpr size_t table_columns = 64;
+constexpr size_t table_columns = 64, table_row_bytes = table_columns / 2;
+constexpr size_t most_table_rows = 32, largest_group = 5, longest_nibble_run = 4;
 
 // Where a frame's windows lie: each is the bytes at start + offset, for every offset.
 struct Windows {
@@ -48,19 +49,18 @@ struct Product {
   size_t steps;
 };
 
-// The same for weights and activations of one or two bits. Its windows' starts and offsets count
-// pairs of activations.
+// The same for narrow weights and activations. Each offset stands for `nibble_run` groups of
+// activations in a row.
 struct Tables {
-  int levels;             // of an activation
-  bool from_bits;         // The frames have a bit for each activation, and not a byte.
-  const uint8_t* tables;  // [levels ** 4][16]
-  const uint8_t* pairs;   // [panel][offset][column], a panel being `table_columns` columns
+  size_t levels, group, rows;  // A table has a row for each way to give a group its levels.
+  bool from_bits;              // Frames have a bit for each activation, and offsets count nibbles.
+  const uint8_t* tables;       // [panel][group][row][32], a panel being `table_columns` columns
   size_t columns;
-  size_t nibble_run, byte_run;  // how many look-ups each can sum
+  size_t nibble_run, byte_run;  // how many groups a nibble can sum, and how many offsets a byte
   const int16_t* thresholds;    // [panel][step][even, odd][32]
   size_t steps;
 
-  size_t pairs_in(size_t bytes) const { return from_bits ? 4 * bytes : bytes / 2; }
+  size_t choices_in(size_t bytes) const { return from_bits ? 2 * bytes : bytes; }
 };
 
 using Sums = int32_t[tile_rows][tile_columns];
@@ -72,13 +72,15 @@ struct Kernels {
               size_t quads, size_t safe_quads, Sums& sums);
   // How many of its column's thresholds each sum reaches.
   void (*count)(const Sums& sums, const int32_t* thresholds, size_t steps, Counts& counts);
-  // Null where the instruction set has nothing quicker than multiplying.
+  // Both at once, for sums within 16 bits. Null where that would be no quicker.
+  void (*count_small)(const uint8_t* const* rows, const int32_t* offsets, const int8_t* weights,
+                      size_t quads, const int32_t* thresholds, size_t steps, Counts& counts);
   void (*multiply_by_table)(const Windows& windows, const Tables& layer, uint8_t* out);
 };
 
-extern const Kernels portable, avx2, avx512;
+extern const Kernels portable, avx2;
 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);
-void multiply_by_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
+void multiply_by_table_portable(const Windows& windows, const Tables& layer, uint8_t* out);
 std::vector<const Kernels*> usable_kernels();  // the fastest first
 
 // `out` has a row for each window: uint8 counts with thresholds, otherwise int32 sums.

@@ -122,39 +122,37 @@ void call_multiply(PyObject* arguments) {
 
 void call_multiply_by_table(PyObject* arguments) {
   const char* set;
-  PyObject *frames, *starts, *offsets, *given_tables, *given_pairs, *given_thresholds, *target;
+  PyObject *frames, *starts, *offsets, *given_tables, *given_thresholds, *target;
   Py_ssize_t frame_bytes;
-  unsigned char levels, nibble_run, byte_run;
+  unsigned char levels, group, nibble_run, byte_run;
   int from_bits;
-  parse(arguments, "sOnOObpOObbOO", &set, &frames, &frame_bytes, &starts, &offsets, &levels,
-        &from_bits, &given_tables, &given_pairs, &nibble_run, &byte_run, &given_thresholds,
-        &target);
+  parse(arguments, "sOnOObbpObbOO", &set, &frames, &frame_bytes, &starts, &offsets, &levels, &group,
+        &from_bits, &given_tables, &nibble_run, &byte_run, &given_thresholds, &target);
   const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
-  const Array<uint8_t> tables(given_tables, 2), pairs(given_pairs, 3),
-      out(target, 2, PyBUF_WRITABLE);
+  const Array<uint8_t> tables(given_tables, 4), out(target, 2, PyBUF_WRITABLE);
   const Array<int16_t> thresholds(given_thresholds, 3);
   const size_t panels = (out.side(1) + table_columns - 1) / table_columns;
-  const size_t count = checked.offsets.size(), square = levels * levels;
-  require(levels <= 4 && tables.size() == square * square * 16,
+  const size_t count = checked.offsets.size();
+  require(
+      group && group <= largest_group && nibble_run && nibble_run <= longest_nibble_run && byte_run,
+      "a group or a run is empty, or too long");
+  size_t rows = 1;
+  for (size_t i = 0; i < group; ++i) rows *= levels;
+  require(rows <= most_table_rows && tables.side(2) == rows &&
+              (!from_bits || (levels == 2 && group == 4)),
           "the tables do not match the levels");
-  require(nibble_run && 6 % nibble_run == 0 && byte_run && byte_run % nibble_run == 0 &&
-              count % nibble_run == 0,
-          "the runs do not divide the offsets");
-  require(pairs.side(0) == panels && pairs.side(1) == count && pairs.side(2) == table_columns &&
-              thresholds.side(0) == panels && thresholds.side(1) < 256 &&
-              thresholds.side(2) == table_columns,
-          "the weights or the thresholds do not match the offsets and the output");
-  require(frame_bytes > 0 && frame_bytes <= checked.frames.len &&
-              (from_bits ? levels == 2 : frame_bytes % 2 == 0),
-          "a frame is not whole pairs of activations");
-  const Tables layer{levels,     from_bits != 0, tables.data(),     pairs.data(),      out.side(1),
-                     nibble_run, byte_run,       thresholds.data(), thresholds.side(1)};
-  const size_t width = layer.pairs_in(frame_bytes);
+  require(tables.side(0) == panels && tables.side(1) == count * nibble_run &&
+              tables.side(3) == table_row_bytes && thresholds.side(0) == panels &&
+              thresholds.side(1) < 256 && thresholds.side(2) == table_columns,
+          "the tables or the thresholds do not match the offsets and the output");
+  require(frame_bytes > 0 && frame_bytes <= checked.frames.len, "there is no whole frame");
+  const Tables layer{levels,      group,      rows,     from_bits != 0,    tables.data(),
+                     out.side(1), nibble_run, byte_run, thresholds.data(), thresholds.side(1)};
+  const size_t width = layer.choices_in(frame_bytes), whole = checked.frames.size() / frame_bytes;
   checked.for_rows(checked.starts.size(), width, 1, width);  // No window passes its own frame.
-  Windows windows = checked.for_rows(out.side(0), width, 1, layer.pairs_in(checked.frames.size()));
+  Windows windows = checked.for_rows(out.side(0), width, 1, whole * width);
   windows.frame_bytes = frame_bytes;
   const Kernels& kernels = kernels_named(set);
-  require(kernels.multiply_by_table, "that instruction set has no tables");
   const WithoutGil released;
   kernels.multiply_by_table(windows, layer, out.data());
 }

@@ -34,6 +34,6 @@ void count(const Sums& sums, const int32_t* thresholds, size_t steps, Counts& co
 
 }  // namespace
 
-const Kernels portable = {"portable", sum, count, nullptr};
+const Kernels portable = {"portable", sum, count, nullptr, multiply_by_table_portable};
 
 }  // namespace anychip

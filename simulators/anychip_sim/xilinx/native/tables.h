@@ -1,26 +1,33 @@
-// Sums by table look-up, for weights and activations of one or two bits.
+// Sums by table look-up, for weights and activations of a few bits.
 //
-// A byte shuffle looks up a vector of columns at once. Its index is a pair of weights. Its table is
-// chosen by a pair of activations from each of two frames, and holds their two sums as two nibbles.
-// So each byte of a shuffle does four multiplications.
+// A group of two to five activations chooses a row of that group's table. The row holds what the
+// group adds to 64 columns, as a nibble each. So one 32-byte add does 128 to 320 multiplications.
 //
-// The file that includes this gives TARGET, REGISTER, the vectors `Bytes` and `Shorts`, `repeated`,
-// `shuffle`, and `tile_windows`, which is as many as its registers can hold.
+// The file that includes this gives TARGET, `vector_bytes`, and `tile_windows`, which is as many as
+// its registers can hold.
 #include <array>
 #include <cstring>
 #include <memory>
+#include <type_traits>
 
 #include "kernels.h"
 
 #define INLINE TARGET __attribute__((always_inline)) inline
-// The loop needs nearly every register. If GCC moves work ahead, it spills some.
-#define IN_ORDER(value) asm volatile("" : REGISTER(value))
+// Unrolled at once, so that the arrays in `sum` live in registers.
+#define EACH(index, count) _Pragma("GCC unroll 8") for (size_t index = 0; index < count; ++index)
 
 namespace anychip {
 namespace {
 
-constexpr size_t parts = table_columns / sizeof(Bytes);  // vectors in a panel
-typedef int16_t Signed __attribute__((vector_size(sizeof(Bytes))));
+typedef uint8_t Bytes __attribute__((vector_size(vector_bytes)));
+typedef uint16_t Shorts __attribute__((vector_size(vector_bytes)));
+typedef int16_t Signed __attribute__((vector_size(vector_bytes)));
+
+constexpr size_t parts = table_row_bytes / vector_bytes;  // vectors in a row
+constexpr size_t block_windows = 512;  // They share the cost of bringing tables into the cache.
+constexpr size_t cache_line = 64;
+// A choice is its row's offset in these units, which fits a byte, and which an address can scale.
+constexpr size_t choice_unit = 8, choice_step = table_row_bytes / choice_unit;
 
 template <typename Vector>
 INLINE Vector load(const void* from) {
@@ -29,9 +36,9 @@ INLINE Vector load(const void* from) {
   return value;
 }
 
-// One frame's sums for a vector of columns. Bytes widen with no shuffle: `both` gets them in pairs,
-// and `odd` the upper of each pair.
-struct Totals {
+// Sums for a vector of columns. Bytes widen with no shuffle: `both` gets them in pairs, and `odd`
+// the upper of each pair.
+struct alignas(vector_bytes) Totals {
   Shorts both, odd;
 
   INLINE void add(Bytes bytes, bool is_first) {
@@ -51,142 +58,145 @@ struct Totals {
   }
 };
 
-// Two frames' sums for a vector of columns, modulo 256. Nothing is masked on the way in: the
-// nibbles that land in each other's sums are taken out again at the end.
+// The sums of the low nibbles and of the high ones, modulo 256. Nothing is masked on the way in:
+// the nibbles that land in each other's sums are taken out again at the end.
 struct Mixed {
   Bytes whole{}, shifted{};
 
   INLINE void add(Bytes nibbles) {
     whole += nibbles;
     shifted += Bytes(Shorts(nibbles) >> 4);
-    IN_ORDER(whole);
-    IN_ORDER(shifted);
   }
 
-  INLINE void part(Totals& first, Totals& second, bool is_first) const {
-    // An even byte of `shifted` has 16 times its odd neighbour's first sum too.
+  INLINE void part(Totals& low, Totals& high, bool is_first) const {
+    // An even byte of `shifted` has 16 times its odd neighbour's low sum too.
     const Bytes upper = shifted - Bytes(Shorts(whole) >> 4 & 0xF0);
-    first.add(whole - Bytes(Shorts(upper) << 4 & 0xF0F0), is_first);
-    second.add(upper, is_first);
+    low.add(whole - Bytes(Shorts(upper) << 4 & 0xF0F0), is_first);
+    high.add(upper, is_first);
   }
 };
 
-// A window of two frames, and their rows of the output.
-struct Place {
-  const uint16_t* window;
-  size_t rows[2];
+struct Panel {
+  Totals totals[2 * parts];  // in the order of their columns
 };
 
-using Tile = Totals[tile_windows][2][parts];  // by window, frame and part of the panel
-
-// Unrolled at once, so that the arrays in `sum` live in registers.
-#define EACH(index, count) _Pragma("GCC unroll 8") for (size_t index = 0; index < count; ++index)
-
-template <size_t run>  // look-ups whose sum fits a nibble
-TARGET void sum(const Place* places, const Windows& windows, const Tables& layer,
-                const uint8_t* pairs, Tile& tile) {
-  const int32_t* const offsets = windows.offsets;
-  const uint8_t* const tables = layer.tables;
-  const uint16_t* chosen[tile_windows];
-  EACH(w, tile_windows) chosen[w] = places[w].window;
-  for (size_t first = 0; first < windows.offset_count; first += layer.byte_run) {
+// Adds the offsets from `first` to `stop`, whose tables fit the nearest cache, to every window.
+// Each stands for `run` groups, whose sum fits a nibble, and whose choices are `step` bytes apart.
+template <size_t step, size_t run>
+TARGET void sum(const uint8_t* const* windows, size_t count, const int32_t* offsets, size_t first,
+                size_t stop, const uint8_t* tables, size_t table_bytes, Panel* panels) {
+  // The loop waits for its loads, so one load brings two choices.
+  using Two =
+      std::conditional_t<step == 1, uint16_t, std::conditional_t<step <= 3, uint32_t, uint64_t>>;
+  for (size_t tile = 0; tile < count; tile += tile_windows) {
+    const uint8_t* choices[tile_windows];
+    EACH(w, tile_windows) choices[w] = windows[tile + w];
     Mixed mixed[tile_windows][parts];
-    const size_t stop = std::min(windows.offset_count, first + layer.byte_run);
-    for (size_t at = first; at < stop; at += run) {
+    const uint8_t* table = tables;
+    for (const int32_t* offset = offsets + first; offset < offsets + stop; ++offset) {
       Bytes nibbles[tile_windows][parts] = {};
+      size_t two[tile_windows];
       EACH(i, run) {
-        Bytes weights[parts];
-        EACH(p, parts) {
-          weights[p] = load<Bytes>(pairs), pairs += sizeof(Bytes);
-          IN_ORDER(weights[p]);
-        }
         EACH(w, tile_windows) {
-          const Bytes table = repeated(tables + chosen[w][offsets[at + i]]);
-          EACH(p, parts) {
-            nibbles[w][p] += shuffle(table, weights[p]);
-            IN_ORDER(nibbles[w][p]);
-          }
+          two[w] = i % 2 ? two[w] >> 8 * step : load<Two>(choices[w] + *offset + i * step);
+          const uint8_t* row = table + (two[w] & 255) * choice_unit;
+          EACH(p, parts) nibbles[w][p] += load<Bytes>(row + p * vector_bytes);
         }
+        table += table_bytes;
+        asm("" : "+r"(table));  // GCC otherwise adds each window's choice to several tables.
       }
       EACH(w, tile_windows) EACH(p, parts) mixed[w][p].add(nibbles[w][p]);
     }
-    EACH(w, tile_windows) EACH(p, parts) mixed[w][p].part(tile[w][0][p], tile[w][1][p], !first);
+    EACH(w, tile_windows) {
+      Totals* totals = panels[tile + w].totals;
+      EACH(p, parts) mixed[w][p].part(totals[p], totals[parts + p], first == 0);
+    }
   }
 }
 
-// For each two activations of two frames, the byte offset of their table.
-TARGET void choose_tables(const uint8_t* first, const uint8_t* second, size_t count,
-                          uint16_t levels, uint16_t* __restrict out) {
-  const uint16_t square = levels * levels, last = square * square - 1;
+template <size_t step>
+constexpr std::array by_run = {sum<step, 1>, sum<step, 2>, sum<step, 3>, sum<step, 4>};
+constexpr std::array by_step = {by_run<1>, by_run<2>, by_run<3>, by_run<4>, by_run<5>};
+static_assert(by_step.size() == largest_group && by_run<1>.size() == longest_nibble_run);
+
+// For the group that starts at each activation, its row. Activations past the last count as zero.
+TARGET void choose_rows(const uint8_t* codes, size_t count, const Tables& layer,
+                        uint8_t* __restrict choices) {
+  const uint16_t levels = layer.levels;
+  const size_t group = layer.group;
+  const uint8_t last = (layer.rows - 1) * choice_step;  // Even a wrong code stays in its table.
+  size_t i = 0;
+  for (; i + vector_bytes + group <= count; i += vector_bytes) {
+    Shorts rows{};  // No byte is large enough to carry.
+    for (size_t j = group; j--;) rows = rows * levels + load<Shorts>(codes + i + j);
+    const Bytes chosen = Bytes(rows * choice_step), most = Bytes{} + last;
+    const Bytes within = chosen < most ? chosen : most;
+    std::memcpy(choices + i, &within, sizeof within);
+  }
+  for (; i < count; ++i) {
+    size_t row = 0;
+    for (size_t j = std::min(group, count - i); j--;) row = row * levels + codes[i + j];
+    choices[i] = std::min<size_t>(row * choice_step, last);
+  }
+}
+
+// The same straight from bits, where a group is a nibble.
+TARGET void choose_rows_by_bits(const uint8_t* bytes, size_t count, uint8_t* __restrict choices) {
   for (size_t i = 0; i < count; ++i) {
-    uint16_t a, b;
-    std::memcpy(&a, first + 2 * i, 2), std::memcpy(&b, second + 2 * i, 2);
-    const uint16_t digits = a + b * square;  // None is large enough to carry.
-    out[i] = std::min<uint16_t>((digits & 255) + (digits >> 8) * levels, last) * 16;
+    choices[2 * i] = (bytes[i] & 15) * choice_step;
+    choices[2 * i + 1] = (bytes[i] >> 4) * choice_step;
   }
 }
 
-// The same straight from bits: a byte has four pairs.
-void choose_tables_by_bits(const uint8_t* first, const uint8_t* second, size_t bytes,
-                           uint16_t* out) {
-  static constexpr auto offsets = [] {
-    std::array<uint64_t, 256> all{};
-    for (uint64_t byte = 0; byte < 256; ++byte)
-      for (int pair = 0; pair < 4; ++pair) all[byte] |= (byte >> 2 * pair & 3) * 16 << 16 * pair;
-    return all;
-  }();
-  for (size_t i = 0; i < bytes; ++i) {
-    const uint64_t four = offsets[first[i]] + 4 * offsets[second[i]];
-    std::memcpy(out + 4 * i, &four, sizeof four);
-  }
-}
-
-TARGET void store(const Totals (&totals)[parts], const int16_t* thresholds, size_t steps,
-                  size_t columns, uint8_t* out) {
+INLINE void store(const Panel& panel, const int16_t* thresholds, size_t steps, size_t columns,
+                  uint8_t* out) {
   uint8_t spare[table_columns], *const to = columns < table_columns ? spare : out;
-  EACH(p, parts) {
-    const Bytes counts = totals[p].count(thresholds + p * sizeof(Bytes) / 2, steps);
-    std::memcpy(to + p * sizeof counts, &counts, sizeof counts);
+  EACH(p, 2 * parts) {
+    const Bytes counts = panel.totals[p].count(thresholds + p * vector_bytes / 2, steps);
+    std::memcpy(to + p * vector_bytes, &counts, sizeof counts);
   }
   if (columns < table_columns) std::memcpy(out, spare, columns);
 }
 
-TARGET void multiply_by_table(const Windows& windows, const Tables& layer, uint8_t* out) {
-  const auto sum_tile = layer.nibble_run == 6   ? sum<6>
-                        : layer.nibble_run == 3 ? sum<3>
-                        : layer.nibble_run == 2 ? sum<2>
-                                                : sum<1>;
-  // Enough frames at a time to use a panel of weights often, and few enough to stay cached.
-  const size_t width = layer.pairs_in(windows.frame_bytes), pixels = windows.start_count;
-  const size_t block = tile_windows * std::clamp<size_t>(2048 / width, 1, 32 / tile_windows);
-  const size_t last = windows.frame_count - 1;
-  const std::unique_ptr<uint16_t[]> chosen(new uint16_t[block * width]);
-  const std::unique_ptr<Place[]> places(new Place[block * pixels + tile_windows]);
+TARGET void multiply_by_table(const Windows& given, const Tables& layer, uint8_t* out) {
+  const auto sum_offsets = by_step[layer.from_bits ? 0 : layer.group - 1][layer.nibble_run - 1];
+  const size_t width = layer.choices_in(given.frame_bytes), offsets = given.offset_count;
+  const size_t table_bytes = layer.rows * table_row_bytes;
+  const size_t block = std::clamp<size_t>(block_windows / given.start_count, 1, given.frame_count);
+  // A frame's last run of groups can pass its end, where the weights are zero.
+  std::vector<uint8_t> choices(block * width + largest_group * longest_nibble_run + 8);
+  const std::unique_ptr<Panel[]> panels(new Panel[block_windows]);
+  const uint8_t* windows[block_windows];
 
-  for (size_t frame = 0; frame <= last;) {
-    size_t count = 0;
-    for (size_t i = 0; i < block && frame <= last; ++i, frame += 2) {
-      const size_t other = std::min(frame + 1, last);  // An odd one out is paired with itself.
-      const uint8_t *first = windows.frames + frame * windows.frame_bytes,
-                    *second = windows.frames + other * windows.frame_bytes;
-      if (layer.from_bits)
-        choose_tables_by_bits(first, second, windows.frame_bytes, &chosen[i * width]);
-      else
-        choose_tables(first, second, width, layer.levels, &chosen[i * width]);
-      for (size_t pixel = 0; pixel < pixels; ++pixel)
-        places[count++] = {&chosen[i * width + windows.starts[pixel]],
-                           {frame * pixels + pixel, other * pixels + pixel}};
-    }
-    std::fill_n(&places[count], tile_windows, places[count - 1]);  // for a short last tile
-    for (size_t column = 0; column < layer.columns; column += table_columns)
-      for (size_t at = 0; at < count; at += tile_windows) {
-        Tile tile;
-        sum_tile(&places[at], windows, layer, layer.pairs + column * windows.offset_count, tile);
-        for (size_t i = 0; i < 2 * tile_windows; ++i)
-          store(tile[i / 2][i % 2], layer.thresholds + column * layer.steps, layer.steps,
-                layer.columns - column,
-                out + places[at + i / 2].rows[i % 2] * layer.columns + column);
+  Windows chosen = given;
+  chosen.frames = choices.data(), chosen.frame_bytes = width;
+  for (size_t frame = 0; frame < given.frame_count; frame += block) {
+    chosen.frame_count = std::min(block, given.frame_count - frame);
+    const uint8_t* codes = given.frames + frame * given.frame_bytes;
+    const size_t bytes = chosen.frame_count * given.frame_bytes;
+    if (layer.from_bits)
+      choose_rows_by_bits(codes, bytes, choices.data());
+    else
+      choose_rows(codes, bytes, layer, choices.data());
+
+    WindowCursor cursor{chosen};
+    for (; const size_t count = cursor.fill(windows, block_windows); out += count * layer.columns) {
+      const uint8_t* tables = layer.tables;
+      for (size_t column = 0; column < layer.columns; column += table_columns) {
+        for (size_t first = 0; first < offsets; first += layer.byte_run) {
+          const size_t stop = std::min(offsets, first + layer.byte_run);
+          const size_t size = (stop - first) * layer.nibble_run * table_bytes;
+          if (count >= layer.rows / 2)  // Most rows will be wanted, and they come quicker in order.
+            for (size_t at = 0; at < size; at += cache_line) __builtin_prefetch(tables + at);
+          sum_offsets(windows, count, given.offsets, first, stop, tables, table_bytes, &panels[0]);
+          tables += size;
+        }
+        const int16_t* thresholds = layer.thresholds + column * layer.steps;
+        const size_t steps = layer.steps, columns = layer.columns;
+        for (size_t i = 0; i < count; ++i)
+          store(panels[i], thresholds, steps, columns - column, out + i * columns + column);
       }
+    }
   }
 }
 

@@ -1,0 +1,11 @@
+#include <cstddef>
+
+#define TARGET
+constexpr size_t vector_bytes = 16, tile_windows = 2;
+
+#include "tables.h"
+
+void anychip::multiply_by_table_portable(const Windows& windows, const Tables& layer,
+                                         uint8_t* out) {
+  multiply_by_table(windows, layer, out);
+}
