@@ -64,6 +64,7 @@ setup(
             libraries=["jpeg"],
             optional=True,
         ),
+        native("anychip_xilinx", "backends/anychip_xilinx/native"),
         native("anychip_sim.xilinx", "simulators/anychip_sim/xilinx/native"),
         *ascendcl(),
     ],

@@ -10,6 +10,7 @@ from anychip_xilinx import board
 from anychip_xilinx.board.accelerator import try_memory
 from anychip_xilinx.board.fpga_lock import FpgaLock
 from anychip_xilinx.driver import BoardDriver, Run, as_anychip_errors
+from anychip_xilinx.native_packing import NativePacker
 
 
 class LocalDriver(BoardDriver):
@@ -37,7 +38,7 @@ class LocalDriver(BoardDriver):
                 pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 pathlib.Path(folder, name).write_bytes(data)
             model = stack.enter_context(
-                board.Model(folder, self._timeout, self._pynq, self._lock, span)
+                board.Model(folder, self._timeout, self._pynq, self._lock, span, NativePacker)
             )
             return model, stack.pop_all().close
 

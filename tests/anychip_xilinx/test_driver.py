@@ -17,9 +17,9 @@ from anychip_sim.xilinx import Simulator, bitfile
 from anychip_xilinx import board
 from anychip_xilinx.board import accelerator
 from anychip_xilinx.board.fpga_lock import FpgaLock
-from anychip_xilinx.board.packing import Packer
 from anychip_xilinx.finn import worker
 from anychip_xilinx.finn.package import BITFILE
+from anychip_xilinx.native_packing import NativePacker
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu, sample_rows
 
 
@@ -51,13 +51,13 @@ def test_the_host_packs_and_unpacks_while_the_fpga_works(fpga, mocker):
     model, machine, busy = fpga.load(SAMPLE), fpga.backend.simulator.machine, []
 
     def watching(name):
-        real = getattr(Packer, name)
+        real = getattr(NativePacker, name)
 
         def step(*arguments):
             busy.append((name, machine.fabric.blocks["odma0"].transfer is not None))
             real(*arguments)
 
-        mocker.patch.object(Packer, name, step)
+        mocker.patch.object(NativePacker, name, step)
 
     watching("pack")
     watching("unpack")

@@ -22,7 +22,7 @@ def nearly(value):
         return rng.choice([value - 1, value + 1, 2 * value, 0, 1, -1, 255, 2**31 - 1, 2**63 - 1])
     if not isinstance(value, np.ndarray):
         return rng.choice([None, "", b""])
-    if rng.random() < 0.5 or value.dtype.kind == "f" or not value.size:
+    if rng.random() < 0.5 or value.dtype.kind in "bf" or not value.size:
         shape, axis = list(value.shape), rng.randrange(value.ndim)
         shape[axis] = max(0, shape[axis] + rng.choice([-4, -1, 1, shape[axis]]))
         return np.resize(value, shape).copy()
@@ -49,24 +49,31 @@ def with_near_misses(kernel):
     return call
 
 
+def run_properties(tests, examples):
+    from hypothesis import HealthCheck, settings
+
+    seeded = {"derandomize": True, "database": None, "deadline": None}
+    few = settings(max_examples=examples, suppress_health_check=list(HealthCheck), **seeded)
+    for test in vars(importlib.import_module(tests)).values():
+        if getattr(test, "is_hypothesis_test", False) is True:
+            test._hypothesis_internal_use_settings = few
+            test()
+
+
 def engine(path, examples):
     native = loaded("anychip_sim.xilinx._native", path)
     kernels = {name for name in dir(native) if name[0] != "_"} - {"instruction_sets"}
     for name in kernels:
         setattr(native, name, with_near_misses(getattr(native, name)))
+    run_properties("tests.anychip_sim.xilinx.test_engine", examples)
+    assert called.keys() == kernels
 
-    from hypothesis import HealthCheck, settings
 
-    seeded = {"derandomize": True, "database": None, "deadline": None}
-    few = settings(max_examples=examples, suppress_health_check=list(HealthCheck), **seeded)
-    from tests.anychip_sim.xilinx import test_engine
-
-    for test in vars(test_engine).values():
-        if getattr(test, "is_hypothesis_test", False) is True:
-            test._hypothesis_internal_use_settings = few
-            test()
-    lacking = set() if "avx2" in native.instruction_sets() else {"multiply_by_table"}
-    assert called.keys() == kernels - lacking
+def packing(path, examples):
+    native = loaded("anychip_xilinx._native", path)
+    native.pack = with_near_misses(native.pack)
+    run_properties("tests.anychip_xilinx.test_native_packing", 30 * examples)
+    assert called["pack"]
 
 
 def unfilter(path, examples):

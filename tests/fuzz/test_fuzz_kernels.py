@@ -1,4 +1,4 @@
-"""The integer engine, PNG's row filters and the decoding of boxes under ASan and UBSan."""
+"""The FPGA's engine and packer, PNG's row filters and the decoding of boxes, under sanitizers."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from tests.helpers import ROOT, python
 
 SOURCES = {
     "engine": "simulators/anychip_sim/xilinx/native",
+    "packing": "backends/anychip_xilinx/native",
     "unfilter": "sdk/anychip/data/native",
     "decoding": "sdk/anychip/postprocess/native",
 }

@@ -29,9 +29,8 @@ def check_the_installed_files():
     assert not [name for name in FRAMEWORKS if util.find_spec(name)]
     assert "Tag: cp311-abi3-" in metadata.distribution("anychip").read_text("WHEEL")
     files = {str(file) for file in metadata.files("anychip")}
-    natives = {
-        f"{name}/_native.abi3.so" for name in ("anychip/data", "anychip_cpu", "anychip_sim/xilinx")
-    }
+    packages = "anychip/data", "anychip_cpu", "anychip_xilinx", "anychip_sim/xilinx"
+    natives = {f"{name}/_native.abi3.so" for name in packages}
     assert natives | {"anychip/py.typed", "anychip_xilinx/board/run.sh"} <= files
     assert not [file for file in files if file.startswith(("tests/", "benchmarks/", "examples/"))]
     for entry in metadata.distribution("anychip").entry_points:
