@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 import anychip
 from anychip_sim.xilinx import Simulator
 from anychip_xilinx.board.packing import Packer
+from anychip_xilinx.native_packing import NativePacker
 from benchmarks.harness import Call, Case, Peer, Result, Target, race
 
 _ROWS, _IMAGES = 10_000, 96
@@ -38,9 +39,14 @@ def cases() -> Iterator[Case]:
     yield "Simulated FPGA: intrusion MLP, 10,000 rows through model(x)", _called_mlp
     yield "Simulated FPGA: CNV W2A2, 96 images through model(x)", _cnv
     for datatype, lanes in _STREAMS:
-        for name, run in (("pack", _pack), ("unpack", _unpack)):
-            title = f"FPGA driver: {name} 1,000 rows of {datatype}, {lanes} to a word"
-            yield title, functools.partial(run, datatype, lanes)
+        rows = f"1,000 rows of {datatype}, {lanes} to a word"
+        yield f"FPGA driver: pack {rows}", functools.partial(_pack, datatype, lanes)
+        if datatype != "UINT8":  # Both sides unpack whole bytes with the same single cast.
+            yield f"FPGA driver: unpack {rows}", functools.partial(_unpack, datatype, lanes)
+    # A deployed runner has no native code. It unpacks as the driver does.
+    datatype, lanes = _STREAMS[0]
+    title = f"FPGA runner, deployed: pack 1,000 rows of {datatype}, {lanes} to a word"
+    yield title, functools.partial(_pack, datatype, lanes, packer_class=Packer)
 
 
 def _calibrate(module: Any, inputs: NDArray[np.float32]) -> Any:
@@ -176,12 +182,12 @@ def _cnv(name: str, seconds: float) -> list[Result]:
 
 
 def _stream(
-    datatype: str, lanes: int
+    datatype: str, lanes: int, packer_class: type[Packer] = NativePacker
 ) -> tuple[Packer, Any, NDArray[np.float32], NDArray[np.uint8]]:
     from qonnx.core.datatype import DataType
     from qonnx.util.basic import gen_finn_dt_tensor
 
-    packer = Packer(datatype, _ELEMENTS // lanes, lanes)
+    packer = packer_class(datatype, _ELEMENTS // lanes, lanes)
     values = gen_finn_dt_tensor(DataType[datatype], (1000, _ELEMENTS // lanes, lanes))
     packed = np.empty((1000, packer.frame_bytes), np.uint8)
     packer.pack(values.reshape(1000, -1), packed)
@@ -192,10 +198,12 @@ def _same_elements(ours: Any, theirs: Any) -> None:
     np.testing.assert_array_equal(ours.ravel(), theirs.ravel())
 
 
-def _pack(datatype: str, lanes: int, name: str, seconds: float) -> list[Result]:
+def _pack(
+    datatype: str, lanes: int, name: str, seconds: float, packer_class: type[Packer] = NativePacker
+) -> list[Result]:
     from finn_plus_driver.packing import finnpy_to_packed_bytearray
 
-    packer, kind, values, packed = _stream(datatype, lanes)
+    packer, kind, values, packed = _stream(datatype, lanes, packer_class)
 
     def ours() -> Any:
         out = np.empty_like(packed)
