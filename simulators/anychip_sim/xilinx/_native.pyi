@@ -1,10 +1,13 @@
 """Every array is C-contiguous. native/kernels.h gives the layouts."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 _Bytes = NDArray[np.uint8]
 _Ints = NDArray[np.int32]
+_Wide = TypeVar("_Wide", np.int32, np.int64)
 
 def instruction_sets() -> tuple[str, ...]: ...
 def multiply(
@@ -48,5 +51,6 @@ def multiply_depthwise(
     /,
 ) -> None: ...
 def threshold(values: _Ints, thresholds: _Ints, out: _Bytes, /) -> None: ...
+def search(values: NDArray[_Wide], thresholds: NDArray[_Wide], out: _Bytes, /) -> None: ...
 def look_up(codes: _Bytes, table: _Bytes, out: _Bytes, /) -> None: ...
 def unpack(words: _Bytes, bits: int, flip: int, out: _Bytes, /) -> None: ...

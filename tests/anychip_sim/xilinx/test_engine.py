@@ -156,6 +156,38 @@ def test_values_and_sums_past_32_bits(rng, kind, bits):
     np.testing.assert_array_equal(run([wide, plain, apart], "INT16", x), counts)
 
 
+@given(seeds, types | st.just("INT16"), *[st.sampled_from([1, 4, 12, 30])] * 2, st.booleans())
+def test_scales_offsets_and_their_sum_at_any_width(rng, inputs, scale_bits, offset_bits, shared):
+    x, channels = values(rng, inputs, (5, 3, 4, 6)), 1 if shared else 6
+    scales, offsets = (rng.integers(-(2**b), 2**b, channels) for b in (scale_bits, offset_bits))
+    keys, window = {"shape": [3, 4, 6]}, Window((3, 2), (1, 2))
+    pooled = {"shape": [1, 2, 6], "window": window, "shift": 2}
+    layers = [
+        Layer(name="scaled", kind="scale", inputs=["x"], weights=scales, **keys),
+        Layer(name="moved", kind="offset", inputs=["x"], weights=offsets, **keys),
+        Layer(name="both", kind="add", inputs=["scaled", "moved"], **keys),
+        Layer(name="all", kind="add", inputs=["x", "both"], **keys),
+        Layer(name="mean", kind="sum", inputs=["all"], **pooled),
+        Layer(name="pad", kind="pad", inputs=["mean"], shape=[2, 3, 6], padding=[1, 0, 0, 1]),
+    ]
+    total = x * scales + offsets + 2 * x
+    expected = np.pad(patches(total, window).sum(3) >> 2, ((0, 0), (1, 0), (0, 1), (0, 0)))
+    np.testing.assert_array_equal(run(layers[:4], inputs, x), total)
+    np.testing.assert_array_equal(run(layers, inputs, x), expected)
+
+
+@given(seeds, st.integers(1, 40), st.integers(1, 255), st.sampled_from([1, 2**30]), st.booleans())
+def test_thresholds_on_wide_values(rng, channels, steps, factor, shared):
+    x = values(rng, "INT12", (7, channels))
+    thresholds, counts = thresholds_among(rng, factor * (x.reshape(-1, 1) if shared else x), steps)
+    keys = {"shape": [channels]}
+    layers = [
+        Layer(name="wide", kind="scale", inputs=["x"], weights=np.array([factor]), **keys),
+        Layer(name="t", kind="threshold", inputs=["wide"], thresholds=thresholds, **keys),
+    ]
+    np.testing.assert_array_equal(run(layers, "INT12", x), counts.reshape(x.shape))
+
+
 def test_sums_past_53_bits_are_refused():
     layers = [
         Layer(name="wide", kind="scale", inputs=["x"], shape=[300], weights=np.full(300, 2**24)),
@@ -210,7 +242,13 @@ def test_depthwise(rng, inputs, kind, window, channels, steps):
     np.testing.assert_array_equal(run([layer], inputs, x), expected)
 
 
-@given(seeds, types | st.just("INT12"), windows, st.integers(1, 40), st.integers(0, 3))
+@given(
+    seeds,
+    types | st.just("INT12"),
+    windows | st.just(Window((6, 7))),
+    st.integers(1, 90),
+    st.integers(0, 3),
+)
 def test_pooling(rng, inputs, window, channels, shift):
     x = values(rng, inputs, (3, 6, 7, channels))
     taps = patches(x, window)

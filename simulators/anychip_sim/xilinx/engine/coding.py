@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from anychip_sim.xilinx import _native
 
@@ -34,6 +34,31 @@ class Coding:
 
     def values(self, codes: Array) -> Array:
         return codes.astype(np.int64) * self.step + self.lowest
+
+
+class Affine:
+    """gain * codes + bias as `dtype`, with one gain and bias, or one for each channel.
+
+    Only the result need fit `dtype`, since whatever wraps on the way wraps back.
+    """
+
+    def __init__(self, gain: ArrayLike, bias: ArrayLike, dtype: DTypeLike) -> None:
+        self._dtype = dtype
+        self._channels = max(np.size(gain), np.size(bias))
+        self._steps = [
+            (operation, np.broadcast_to(np.ravel(operand), self._channels).astype(dtype))
+            for operation, operand, idle in ((np.multiply, gain, 1), (np.add, bias, 0))
+            if np.any(np.not_equal(operand, idle))
+        ]
+
+    def __call__(self, codes: Array) -> Array:
+        if not self._steps:
+            return codes.astype(self._dtype, copy=False)
+        result = codes.astype(self._dtype, order="C")
+        rows = result.reshape(-1, self._channels)
+        for operation, operand in self._steps:
+            operation(rows, operand, rows)
+        return result
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
-from anychip_sim.xilinx.engine.coding import MOST_BITS, Array, Coding
+from anychip_sim.xilinx.engine.coding import MOST_BITS, Affine, Array, Coding
 from anychip_sim.xilinx.engine.layout import windows
 from anychip_sim.xilinx.engine.products import Product
 from anychip_sim.xilinx.engine.thresholds import Thresholds, count_coding, in_codes
@@ -45,59 +45,75 @@ def build(layer: Layer, shape: tuple[int, ...], codings: Sequence[Coding], simd:
         case "sum":
             return _sum(layer, first)
         case "add":
-            other = codings[1]
-            add = lambda a, b: first.values(a) + other.values(b)  # noqa: E731
-            return _on_values(add, first.lowest + other.lowest, first.highest + other.highest)
+            return _add(first, codings[1])
         case "scale" | "offset":
-            return _by_channel(np.multiply if layer.kind == "scale" else np.add, layer, first)
+            return _by_channel(layer, first)
         case "top_k":
             return _top_k(layer.shape[-1], math.prod(shape) // math.prod(layer.shape[:-1]))
     raise ValueError(f"the engine has no {layer.kind} layer")
 
 
-def _on_values(function: Callable[..., Array], lowest: int, highest: int) -> Unit:
-    coding = Coding(lowest, highest - lowest)
+def _spanning(lowest: int, highest: int) -> Coding:
     if max(-lowest, highest) >= 2**MOST_BITS:
         raise ValueError(f"a layer needs more than the engine's {MOST_BITS} bits")
-    return lambda *codes: (function(*codes) - lowest).astype(coding.dtype), coding
+    return Coding(lowest, highest - lowest)
 
 
-def _by_channel(operation: np.ufunc, layer: Layer, coding: Coding) -> Unit:
-    ends = operation([[coding.lowest], [coding.highest]], layer.weights)
-    return _on_values(
-        lambda c: operation(coding.values(c), layer.weights), int(ends.min()), int(ends.max())
-    )
+def _recoder(old: Coding, new: Coding) -> Affine:
+    return Affine(old.step, old.lowest - new.lowest, new.dtype)
+
+
+def _add(first: Coding, second: Coding) -> Unit:
+    coding = _spanning(first.lowest + second.lowest, first.highest + second.highest)
+    left, right = (Affine(part.step, 0, coding.dtype) for part in (first, second))
+    return lambda a, b: left(a) + right(b), coding
+
+
+def _by_channel(layer: Layer, old: Coding) -> Unit:
+    assert layer.weights is not None
+    weights = layer.weights.astype(np.int64)
+    gain, bias = (weights, 0) if layer.kind == "scale" else (1, weights)
+    ends = np.array([[old.lowest], [old.highest]], np.float64) * gain + bias  # It cannot wrap.
+    new = _spanning(int(ends.min()), int(ends.max()))
+    return Affine(old.step * gain, old.lowest * gain + bias - new.lowest, new.dtype), new
+
+
+def _among_zeros(layer: Layer, old: Coding, rows: slice, columns: slice) -> Unit:
+    """The input goes to those rows and columns of the result."""
+    new = _spanning(min(old.lowest, 0), max(old.highest, 0))
+    recode = _recoder(old, new)
+
+    def place(codes: Array) -> Array:
+        out = np.full((len(codes), *layer.shape), -new.lowest, new.dtype)
+        out[:, rows, columns] = recode(codes)
+        return out
+
+    return place, new
 
 
 def _pad(layer: Layer, coding: Coding) -> Unit:
     top, left, bottom, right = layer.padding
-    widths = ((0, 0), (top, bottom), (left, right), (0, 0))
     if coding.step == 2:  # The unit sends clear bits, which are -1 on a bipolar stream.
+        widths = ((0, 0), (top, bottom), (left, right), (0, 0))
         return lambda codes: np.pad(codes, widths), coding
-    if coding.lowest <= 0 <= coding.highest:
-        return lambda codes: np.pad(codes, widths, constant_values=-coding.lowest), coding
-    span = min(coding.lowest, 0), max(coding.highest, 0)
-    return _on_values(lambda codes: np.pad(coding.values(codes), widths), *span)
+    return _among_zeros(layer, coding, slice(top, -bottom or None), slice(left, -right or None))
 
 
 def _spread(layer: Layer, coding: Coding) -> Unit:
     """Zeros go between the pixels, as a transposed convolution needs."""
     assert layer.window
     down, across = layer.window.stride
-
-    def spread(codes: Array) -> Array:
-        out = np.zeros((len(codes), *layer.shape), np.int64)
-        out[:, ::down, ::across] = coding.values(codes)
-        return out
-
-    return _on_values(spread, min(coding.lowest, 0), max(coding.highest, 0))
+    return _among_zeros(layer, coding, slice(None, None, down), slice(None, None, across))
 
 
 def _concat(codings: Sequence[Coding]) -> Unit:
-    def join(*codes: Array) -> Array:
-        return np.concatenate(list(map(Coding.values, codings, codes)), -1)
+    new = _spanning(min(c.lowest for c in codings), max(c.highest for c in codings))
+    recoders = [_recoder(old, new) for old in codings]
 
-    return _on_values(join, min(c.lowest for c in codings), max(c.highest for c in codings))
+    def join(*parts: Array) -> Array:
+        return np.concatenate([recode(p) for recode, p in zip(recoders, parts, strict=True)], -1)
+
+    return join, new
 
 
 def _maximum(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Array]:
@@ -113,14 +129,25 @@ def _maximum(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Array]:
     return pool
 
 
-def _sum(layer: Layer, coding: Coding) -> Unit:
+def _sum(layer: Layer, old: Coding) -> Unit:
     assert layer.window
     area, shift = math.prod(layer.window.size), layer.shift
+    new = _spanning(area * old.lowest >> shift, area * old.highest >> shift)
+    rest = area * old.lowest % 2**shift  # what the shift drops from the least sum
+    dtype = Coding(0, area * old.top * old.step + rest).dtype
+    from_least = Affine(old.step, rest, dtype)
 
     def pool(codes: Array) -> Array:
-        return functools.reduce(np.add, _taps(layer, coding.values(codes))) >> shift
+        if area == math.prod(codes.shape[1:-1]):  # A global pool has too many taps to go through.
+            total = codes.reshape(len(codes), area, -1).sum(1, dtype)
+        else:
+            first, *others = _taps(layer, codes)
+            total = first.astype(dtype)
+            for tap in others:
+                total += tap
+        return (from_least(total) >> shift).astype(new.dtype, copy=False)
 
-    return _on_values(pool, area * coding.lowest >> shift, area * coding.highest >> shift)
+    return pool, new
 
 
 def _taps(layer: Layer, frames: Array) -> list[Array]:
@@ -134,8 +161,11 @@ def _taps(layer: Layer, frames: Array) -> list[Array]:
 def _top_k(k: int, classes: int) -> Unit:
     """Ties go to the lowest index."""
 
+    coding = Coding(0, classes - 1)
+
     def best(codes: Array) -> Array:
         rows = codes.reshape(-1, classes)
-        return rows.argmax(1) if k == 1 else np.argsort(-rows.astype(int), 1, "stable")[:, :k]
+        order = rows.argmax(1) if k == 1 else np.argsort(-rows.astype(int), 1, "stable")[:, :k]
+        return order.astype(coding.dtype)
 
-    return _on_values(best, 0, classes - 1)
+    return best, coding

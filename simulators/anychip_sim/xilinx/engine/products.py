@@ -8,7 +8,7 @@ import numpy as np
 
 from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
-from anychip_sim.xilinx.engine.coding import MOST_BITS, Array, Coding, WordFormat
+from anychip_sim.xilinx.engine.coding import MOST_BITS, Affine, Array, Coding, WordFormat
 from anychip_sim.xilinx.engine.layout import aligned_copy, cover, in_panels, in_runs, windows
 from anychip_sim.xilinx.engine.tables import Tables
 from anychip_sim.xilinx.engine.thresholds import Thresholds, count_coding, in_codes
@@ -54,10 +54,11 @@ class Product:
         else:
             offsets = (taps[:, None] + np.arange(shape[-1])).ravel()
             self._lay_out(offsets, weights, min(input_coding.top, 255))
-        self._fused = self._after = self._tables = self._for_words = None
+        self._after: Affine | Thresholds | None = None
+        self._fused = self._tables = self._for_words = None
         if layer.thresholds is None:
             self.coding = Coding(lowest, highest - lowest)
-            self._gain, self._bias = self._sum_type(gain), (bias - lowest).astype(self._sum_type)
+            self._after = Affine(gain, bias - lowest, self.coding.dtype)
             return
         self.coding = count_coding(layer)
         thresholds = in_codes(layer.thresholds, gain, bias[:, None], is_wide)
@@ -94,11 +95,7 @@ class Product:
                 for shift in range(0, 8 * self._bytes_in, 8)
             )
             result = functools.reduce(np.add, parts)
-        if self._after:
-            result = self._after(result)
-        elif self._fused is None:
-            result = (result * self._gain + self._bias).astype(self.coding.dtype, copy=False)
-        return result
+        return self._after(result) if self._after else result
 
     def _multiply(self, codes: Array) -> Array:
         rows, frames = len(codes) * len(self._starts), codes.ravel()

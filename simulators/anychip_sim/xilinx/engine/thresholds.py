@@ -6,6 +6,9 @@ from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.design import Layer
 from anychip_sim.xilinx.engine.coding import Array, Coding
 
+_LANES = 16  # values that the native loop compares at once
+_MOST_COMPARED = 63  # steps. With more, a binary search is quicker.
+
 
 def count_coding(layer: Layer) -> Coding:
     """The coding of a layer whose codes are such counts."""
@@ -28,8 +31,11 @@ class Thresholds:
     """From a row of thresholds for each channel, or one for all."""
 
     def __init__(self, thresholds: Array) -> None:
-        self._by_step = np.ascontiguousarray(thresholds.T)
-        self._sorted = np.sort(thresholds)
+        self._sorted = np.sort(np.ascontiguousarray(thresholds))
+        self._by_step = None
+        if thresholds.shape[1] <= _MOST_COMPARED:
+            channels = np.arange(len(thresholds) + _LANES - 1) % len(thresholds)
+            self._by_step = np.ascontiguousarray(thresholds[channels].T)
         table = [np.searchsorted(row, np.arange(256), "right") for row in self._sorted]
         self._table = np.array(table, np.uint8)
 
@@ -38,9 +44,8 @@ class Thresholds:
         out = np.empty(rows.shape, np.uint8)
         if codes.dtype == np.uint8:
             _native.look_up(rows, self._table, out)
-        elif codes.dtype == np.int32:
+        elif codes.dtype == np.int32 and self._by_step is not None:
             _native.threshold(rows, self._by_step, out)
         else:
-            for channel, steps in enumerate(self._sorted):
-                out[:, channel] = np.searchsorted(steps, rows[:, channel], "right")
+            _native.search(rows, self._sorted, out)
         return out

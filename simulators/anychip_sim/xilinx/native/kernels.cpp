@@ -107,12 +107,53 @@ void maximum(const Windows& windows, size_t channels, uint8_t* __restrict out) {
 
 void threshold(const int32_t* values, size_t rows, size_t channels, const int32_t* thresholds,
                size_t steps, uint8_t* __restrict out) {
-  for (size_t row = 0; row < rows; ++row, values += channels, out += channels) {
-    std::fill(out, out + channels, 0);
+  typedef int32_t Four __attribute__((vector_size(16)));
+  constexpr size_t fours = threshold_lanes / 4;
+  const size_t size = rows * channels, stride = channels + threshold_lanes - 1;
+  const size_t advance = threshold_lanes % channels;
+  size_t at = 0, channel = 0;
+  for (; at + threshold_lanes <= size; at += threshold_lanes) {
+    Four own[fours], missed[fours] = {};  // A comparison that holds gives -1.
+    for (size_t i = 0; i < fours; ++i) std::memcpy(own + i, values + at + 4 * i, sizeof(Four));
     for (size_t step = 0; step < steps; ++step)
-      for (size_t c = 0; c < channels; ++c) out[c] += values[c] >= thresholds[step * channels + c];
+      for (size_t i = 0; i < fours; ++i) {
+        Four least;
+        std::memcpy(&least, thresholds + step * stride + channel + 4 * i, sizeof least);
+        missed[i] += least > own[i];
+      }
+    int32_t lanes[threshold_lanes];
+    std::memcpy(lanes, missed, sizeof lanes);
+    for (size_t i = 0; i < threshold_lanes; ++i) out[at + i] = steps + lanes[i];
+    channel += advance;
+    if (channel >= channels) channel -= channels;
+  }
+  for (; at < size; ++at, ++channel) {
+    out[at] = 0;
+    for (size_t step = 0; step < steps; ++step)
+      out[at] += values[at] >= thresholds[step * stride + channel];
   }
 }
+
+template <typename Value>
+void search(const Value* values, size_t rows, size_t channels, const Value* thresholds,
+            size_t steps, uint8_t* __restrict out) {
+  // A few rows go together, as each step of one search waits for the step before.
+  constexpr size_t together = 4;
+  for (size_t row = 0; row < rows; row += together)
+    for (size_t c = 0; c < channels; ++c) {
+      const Value* own = thresholds + c * steps;
+      size_t at[together], passed[together] = {};
+      for (size_t i = 0; i < together; ++i) at[i] = std::min(row + i, rows - 1) * channels + c;
+      for (size_t left = steps; left > 1; left -= left / 2)
+        for (size_t i = 0; i < together; ++i)
+          passed[i] += left / 2 * (values[at[i]] >= own[passed[i] + left / 2 - 1]);
+      for (size_t i = 0; i < together; ++i)
+        out[at[i]] = passed[i] + (values[at[i]] >= own[passed[i]]);
+    }
+}
+
+template void search(const int32_t*, size_t, size_t, const int32_t*, size_t, uint8_t*);
+template void search(const int64_t*, size_t, size_t, const int64_t*, size_t, uint8_t*);
 
 void look_up(const uint8_t* codes, size_t rows, size_t channels, const uint8_t* table,
              uint8_t* out) {

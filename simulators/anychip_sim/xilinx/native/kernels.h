@@ -92,9 +92,15 @@ void multiply_depthwise(const Windows& windows, const int16_t* weights, size_t c
 
 void maximum(const Windows& windows, size_t channels, uint8_t* out);
 
-// `thresholds` is [step][channel].
+// `thresholds` is [step][channel]. Its channels go round again for `threshold_lanes` - 1 more.
+constexpr size_t threshold_lanes = 16;
 void threshold(const int32_t* values, size_t rows, size_t channels, const int32_t* thresholds,
                size_t steps, uint8_t* out);
+
+// The same by binary search, for int32 or int64. `thresholds` is [channel][step], and ascends.
+template <typename Value>
+void search(const Value* values, size_t rows, size_t channels, const Value* thresholds,
+            size_t steps, uint8_t* out);
 
 // `table` is [channel][256].
 void look_up(const uint8_t* codes, size_t rows, size_t channels, const uint8_t* table,

@@ -26,6 +26,8 @@ template <>
 constexpr const char* code_of<int16_t> = "h";
 template <>
 constexpr const char* code_of<int32_t> = "i";
+template <>
+constexpr const char* code_of<int64_t> = sizeof(long) == 8 ? "l" : "q";
 
 struct Buffer : Py_buffer {
   Buffer(PyObject* owner, int flags) {
@@ -189,12 +191,32 @@ void call_threshold(PyObject* arguments) {
   parse(arguments, "OOO", &given, &given_thresholds, &target);
   const Array<int32_t> values(given, 2), thresholds(given_thresholds, 2);
   const Array<uint8_t> out(target, 2, PyBUF_WRITABLE);
-  require(out.size() == values.size() && thresholds.side(1) == values.side(1) &&
+  require(out.size() == values.size() &&
+              thresholds.side(1) == values.side(1) + threshold_lanes - 1 &&
               thresholds.side(0) < 256,
           "the thresholds or the output do not match the values");
   const WithoutGil released;
   threshold(values.data(), values.side(0), values.side(1), thresholds.data(), thresholds.side(0),
             out.data());
+}
+
+template <typename Value>
+void search_among(PyObject* given, PyObject* given_thresholds, PyObject* target) {
+  const Array<Value> values(given, 2), thresholds(given_thresholds, 2);
+  const Array<uint8_t> out(target, 2, PyBUF_WRITABLE);
+  require(out.size() == values.size() && thresholds.side(0) == values.side(1) &&
+              thresholds.side(1) < 256,
+          "the thresholds or the output do not match the values");
+  const WithoutGil released;
+  search(values.data(), values.side(0), values.side(1), thresholds.data(), thresholds.side(1),
+         out.data());
+}
+
+void call_search(PyObject* arguments) {
+  PyObject *values, *thresholds, *out;
+  parse(arguments, "OOO", &values, &thresholds, &out);
+  const bool is_wide = Buffer(values, 0).itemsize == sizeof(int64_t);
+  (is_wide ? search_among<int64_t> : search_among<int32_t>)(values, thresholds, out);
 }
 
 void call_look_up(PyObject* arguments) {
@@ -249,6 +271,7 @@ PyMethodDef methods[] = {
     {"maximum", method<call_maximum>, METH_VARARGS, nullptr},
     {"multiply_by_table", method<call_multiply_by_table>, METH_VARARGS, nullptr},
     {"multiply_depthwise", method<call_multiply_depthwise>, METH_VARARGS, nullptr},
+    {"search", method<call_search>, METH_VARARGS, nullptr},
     {"threshold", method<call_threshold>, METH_VARARGS, nullptr},
     {"unpack", method<call_unpack>, METH_VARARGS, nullptr},
     {},
