@@ -11,7 +11,7 @@ from anychip_sim.xilinx.engine import layers
 from anychip_sim.xilinx.engine.coding import Array, WordFormat
 from anychip_sim.xilinx.engine.products import Product
 
-_BLOCK_BYTES = 1 << 17  # of the largest tensor, so that a layer reads the last one's from the cache
+_BLOCK_BYTES = 1 << 18  # of the largest tensor, so that a layer reads the last one's from the cache
 _BYTES_PER_WEIGHT = 4
 _TILE_ROWS, _FEWEST_TILES = 6, 6
 
