@@ -10,6 +10,7 @@ from anychip.hal import brief, choices_for
 RESOURCES = ("LUT", "BRAM_18K", "URAM", "DSP")
 # The DMAs, FIFOs and interconnect, which FINN's estimates leave out. From two public builds.
 SHELL = {"LUT": 7000, "BRAM_18K": 3, "URAM": 0, "DSP": 0}
+CROWDED = {"LUT": 0.7, "BRAM_18K": 0.8, "URAM": 0.8, "DSP": 0.8}  # FINN's own rule of thumb
 
 
 @attrs.frozen
@@ -22,6 +23,11 @@ class Board:
     @property
     def room(self) -> Mapping[str, int]:
         return dict(zip(RESOURCES, self._room, strict=True))
+
+    @property
+    def bus_bits(self) -> int:
+        """Of a DMA's port to memory."""
+        return 64 if self.part.startswith("7z") else 128
 
     def answers_to(self, name: str) -> bool:
         return _plain(name) in (_plain(self.name), _plain(self.image_name or self.name))

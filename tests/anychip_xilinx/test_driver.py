@@ -151,7 +151,7 @@ def test_a_bundle_for_another_board_or_release_is_refused(fpga):
         pytest.raises(anychip.BundleError, match="KV260_SOM"),
     ):
         other.load(SAMPLE)
-    newer = changed(**{"design.json": json.dumps({"format_version": 2}).encode()})
+    newer = changed(**{"design.json": json.dumps({"format_version": 3}).encode()})
     with pytest.raises(anychip.BundleError, match="Upgrade"):
         fpga.load(newer)
 

@@ -101,14 +101,16 @@ class Accelerator:
         return results
 
     def write_weights(self, layer: str, words: NDArray[np.uint32]) -> None:
-        names = [name for name in self._weights if layer in (name, name.split("_", 2)[2])]
-        if not names:
-            available = ", ".join(name.split("_", 2)[2] for name in self._weights) or "none"
+        # Only a design that anychip has built says what its reports call each file's layer.
+        layers = self._design.get("weight_layers") or [n.split("_", 2)[2] for n in self._weights]
+        name = dict(zip(layers, self._weights)).get(layer, layer)
+        if name not in self._weights:
+            available = ", ".join(layers) or "none"
             raise BoardError(f"{layer} has no runtime weights. The layers with them: {available}.")
-        if len(words) != len(self._weights[names[0]]):
-            raise BoardError(f"{layer} takes {len(self._weights[names[0]])} words of weights.")
+        if len(words) != len(self._weights[name]):
+            raise BoardError(f"{layer} takes {len(self._weights[name])} words of weights.")
         self._claim()
-        self._weights[names[0]] = np.array(words, np.uint32)
+        self._weights[name] = np.array(words, np.uint32)
         self._load_weights()
 
     def close(self) -> None:

@@ -36,6 +36,27 @@ def _im2col(x: Any, size: Any, stride: Any, dilation: Any, pads: Any, fill: floa
     return np.concatenate(taps, 3)
 
 
+def _conv(x: Any, kernels: Any, bias: Any = None, group: int = 1, **window: Any) -> Any:
+    """A 1-D signal counts as one column."""
+    shape, sides = kernels.shape, x.ndim - 2
+    size, stride, dilation = (
+        [*pair, 1][:2] for pair in (shape[2:], window["strides"], window.get("dilations", [1]))
+    )
+    pads = [*window["pads"][:sides], 0][:2] + [*window["pads"][sides:], 0][:2]
+    pixels = x.reshape(*x.shape[:3], -1).transpose(0, 2, 3, 1)
+    rows = _im2col(pixels, size, stride, dilation, pads, 0)
+    columns = rows.reshape(-1, size[0] * size[1], group, shape[1]).transpose(2, 0, 3, 1)
+    weights = kernels.reshape(group, shape[0] // group, -1).transpose(0, 2, 1)
+    sums = (columns.reshape(group, -1, weights.shape[1]) @ weights).transpose(1, 0, 2)
+    sums = sums.reshape(*rows.shape[: 1 + sides], -1)
+    return np.moveaxis(sums if bias is None else sums + bias, -1, 1)
+
+
+def _pad(x: Any, fill: Any = None, *, widths: Any) -> Any:
+    pairs = list(zip(widths[: x.ndim], widths[x.ndim :]))
+    return np.pad(x, pairs, "constant", constant_values=0 if fill is None else fill)
+
+
 def _softmax(x: Any, axis: int) -> Any:
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
@@ -51,21 +72,30 @@ def _top_k(x: Any, k: Any) -> Any:
     return np.take_along_axis(x, order, -1), order
 
 
-MOVES = ("Reshape", "Transpose")  # They change no value.
+MOVES = ("Gather", "Reshape", "Transpose")  # They change no value.
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
+    "BipolarQuant": lambda x, scale: np.where(x < 0, -scale, scale),
     "Cast": lambda x, to: x.astype(to),
+    "Ceil": np.ceil,
+    "Clip": lambda x, low=None, high=None: x.clip(low, high),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Conv": _conv,
     "Div": np.divide,
+    "Exp": np.exp,
+    "Floor": np.floor,
+    "Gather": np.take,
     "GlobalAveragePool": lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True),
     "Im2Col": _im2col,
     "LogSoftmax": _log_softmax,
     "MatMul": np.matmul,
     "Mul": np.multiply,
     "MultiThreshold": _multi_threshold,
+    "Pad": _pad,
     "ReduceMean": lambda x, axes, keepdims: x.mean(tuple(axes), keepdims=keepdims),
     "Relu": lambda x: np.maximum(x, np.float32(0)),
     "Reshape": lambda x, shape: x.reshape(shape),
+    "Round": np.rint,
     "Sigmoid": lambda x: np.exp(-np.logaddexp(np.float32(0), -x)),
     "Softmax": _softmax,
     "Sub": np.subtract,
@@ -81,7 +111,7 @@ def load_stage(folder: str, spec: Mapping[str, Any]) -> Stage:
     only_moves = "steps" in spec and all(step["op"] in MOVES for step in spec["steps"])
 
     def stage(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        """FINN gives 1-D signals a further axis. Pixels stay bytes for as long as they can."""
+        """A stream's shape may not be its tensor's. Pixels stay bytes for as long as they can."""
         ports = zip(arrays, spec["dtypes"], spec["shapes"])
         return run(
             [
@@ -102,7 +132,7 @@ def _on_numpy(path: str, spec: Mapping[str, Any]) -> Stage:
             raise ValueError(error) from error
 
     def run(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
-        tensors = {**constants, **dict(zip(spec["inputs"], arrays))}
+        tensors: dict[str, Any] = {"": None, **constants, **dict(zip(spec["inputs"], arrays))}
         for step in spec["steps"]:
             operator, inputs = OPERATORS[step["op"]], [tensors[name] for name in step["inputs"]]
             try:

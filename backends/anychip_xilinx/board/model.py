@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 DESIGN_FILE = "design.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_TIMEOUT = 10.0
 
 _CORRUPTION_ERRORS = (
@@ -105,6 +105,7 @@ class Model:
         self.inputs, self.outputs = design["inputs"], design["outputs"]
         self._before = [load_stage(folder, stage) for stage in design["before"]]
         self._after = [load_stage(folder, stage) for stage in design["after"]]
+        self._streams = len(design["accelerator"]["inputs"])
         self._classifier = Classifier.read(folder)
         self.is_classifier = self._classifier is not None
         self._lock = lock
@@ -133,7 +134,8 @@ class Model:
             return [np.empty((0, *spec["shape"][1:]), spec["dtype"]) for spec in self.outputs]
         for stage in self._before:
             arrays = stage(arrays)
-        arrays = self._lock.hold(lambda: self._if_open().run(arrays))
+        sent, kept = arrays[: self._streams], arrays[self._streams :]  # Those go around the FPGA.
+        arrays = [*self._lock.hold(lambda: self._if_open().run(sent)), *kept]
         for stage in self._after:
             arrays = stage(arrays)
         return [

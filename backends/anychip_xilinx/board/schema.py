@@ -30,6 +30,7 @@ DESIGN = {
         "inputs": [_STREAM],
         "outputs": [_STREAM],
         "runtime_weights": [str],
+        "weight_layers": [str],
         "external_weights": [{"dma": str, "file": str, "passes": int}],
         "fclk0_mhz": _NUMBER,
         "frame_seconds": _NUMBER,

@@ -1,59 +1,85 @@
-"""Runs FINN's streamlined graph beside the one that it was given, which FINN does not."""
+"""Runs the integer layers, between the host's, beside the model that they come from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 import anychip
-from anychip.hal import TensorSpec, mostly_differ
-from anychip_xilinx.board.datatypes import DataType
-from anychip_xilinx.reports.critical_notes import CHANGED_MODEL
+from anychip.hal import mostly_differ
+from anychip_xilinx.compiler.source import Source
+from anychip_xilinx.network import Array, Levels
+from anychip_xilinx.reports.critical_notes import DIFFERS
+from anychip_xilinx.streamlining.running import run
 
 _ROWS = 16
 
 
-def notes(original: bytes, streamlined: bytes) -> Iterator[str]:
-    with anychip.open("cpu") as device:
+def notes(source: Source) -> Iterator[str]:
+    network, rng = source.network, np.random.default_rng(0)
+    inputs = [
+        _random_input(rng, network.shapes[name], network.levels.get(name)).astype(
+            onnx.helper.tensor_dtype_to_np_dtype(network.types[name])
+        )
+        for name in network.inputs
+    ]
+    prepared = [_prepare(array, spec) for array, spec in zip(inputs, source.inputs, strict=True)]
+    with anychip.open("cpu") as cpu:
         try:
-            before, after = (
-                device.load(onnx.load_model_from_string(graph), cache=False)
-                for graph in (original, streamlined)
-            )
-            inputs = [_random_input(spec) for spec in before.signature.inputs]
-            ports = zip(inputs, before.signature.inputs, after.signature.inputs, strict=True)
-            adapted = [_adapt_input(array, old, new) for array, old, new in ports]
-            differ = mostly_differ(_run(after, adapted), _run(before, inputs))
+            expected = _run_on(cpu, source.model, prepared)
+            actual = run_design(cpu, source, inputs)
         except anychip.ModelError as error:
-            yield f"FINN's streamlined graph could not be checked against the model. {error}"
+            yield f"The design could not be checked against the model. {error}"
             return
-    if differ:
+    if mostly_differ(actual, expected):
         yield (
-            f"{CHANGED_MODEL}: on most random inputs, its streamlined "
-            "graph gives other results. Check the bundle with `anychip validate`."
+            f"{DIFFERS}: on most random inputs, its integer layers give other results. Check the "
+            "bundle with `anychip validate`."
         )
 
 
-def _random_input(spec: TensorSpec) -> NDArray[Any]:
-    rng = np.random.default_rng(0)
-    shape = (_ROWS, *map(int, filter(None, (spec.shape or ())[1:])))
-    if not spec.values:
-        return rng.normal(size=shape).astype(spec.dtype)
-    datatype = DataType.named(spec.values.upper())
-    low, high = datatype.low, datatype.high
-    choices = [low, high] if datatype.bits == 1 else range(low, high + 1)
-    return rng.choice(choices, shape).astype(spec.dtype)
+def run_design(cpu: anychip.Device, source: Source, inputs: Sequence[Array]) -> list[Array]:
+    design = source.partition
+    early = _run_on(cpu, design.before, inputs)
+    sent, carried = early[: len(design.inputs)], early[len(design.inputs) :]
+    for at, layer in enumerate(design.inputs):
+        if layer.high == 1 and design.input_types[at] in ("BINARY", "BIPOLAR"):
+            sent[at] = np.where(sent[at] > 0, 1, layer.low)
+    frames = zip(*sent, strict=True)
+    rows = [run(dict(zip(design.inputs, row, strict=True)), design.outputs) for row in frames]
+    received = [np.array(stream, np.float32) for stream in zip(*rows, strict=True)]
+    return _run_on(cpu, design.after, received + carried)
 
 
-def _adapt_input(array: NDArray[Any], before: TensorSpec, after: TensorSpec) -> NDArray[Any]:
-    """FINN may have reshaped the input, or retyped it for XNOR."""
-    is_retyped = (before.values, after.values) == ("bipolar", "binary")
-    sides = map(int, filter(None, (after.shape or ())[1:]))
-    return np.reshape(array.clip(0) if is_retyped else array, (_ROWS, *sides))
+def _random_input(rng: np.random.Generator, shape: Sequence[int], levels: Levels | None) -> Array:
+    size = (_ROWS, *shape[1:])
+    if not levels:
+        return rng.normal(size=size)
+    if levels.bipolar:
+        return rng.choice([-1, 1], size)
+    return rng.integers(levels.low, levels.high + 1, size)
 
 
-def _run(model: anychip.Model, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-    rows = (list(model(*(array[row : row + 1] for array in inputs))) for row in range(_ROWS))
-    return [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+def _prepare(array: Array, spec: Mapping[str, Any]) -> Array:
+    if "gain" not in spec:
+        return array
+    prepared: Array = array * np.float32(spec["gain"]) + np.float32(spec["bias"])
+    return prepared
+
+
+def _run_on(cpu: anychip.Device, model: onnx.ModelProto, inputs: Sequence[Array]) -> list[Array]:
+    """A row at a time. A tensor that is only passed on, or is given twice, goes around it."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    names = [value.name for value in graph.input if value.name not in weights]
+    tensors = dict(zip(names, inputs, strict=True))
+    if made := {value.name: value for value in graph.output if value.name not in tensors}:
+        inner = onnx.ModelProto()
+        inner.CopyFrom(model)
+        inner.graph.ClearField("output")
+        inner.graph.output.extend(made.values())
+        loaded = cpu.load(inner, cache=False)
+        rows = [list(loaded(*(x[None] for x in row))) for row in zip(*inputs, strict=True)]
+        tensors.update(zip(made, map(np.concatenate, zip(*rows, strict=True)), strict=True))
+    return [tensors[value.name] for value in graph.output]

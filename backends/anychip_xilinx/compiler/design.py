@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anychip.hal import TensorSpec
 from anychip_xilinx.board.model import FORMAT_VERSION
 
 _REPORTS = (
@@ -19,7 +18,7 @@ _REPORTS = (
 
 def design_file(
     inputs: Sequence[Mapping[str, Any]],
-    outputs: Sequence[TensorSpec],
+    outputs: Sequence[Mapping[str, Any]],
     accelerator: Mapping[str, Any],
     before: Sequence[Mapping[str, Any]] = (),
     after: Sequence[Mapping[str, Any]] = (),
@@ -27,7 +26,7 @@ def design_file(
     design = {
         "format_version": FORMAT_VERSION,
         "inputs": inputs,
-        "outputs": [{"name": s.name, "dtype": s.dtype.name, "shape": s.shape} for s in outputs],
+        "outputs": outputs,
         "before": before,
         "accelerator": accelerator,
         "after": after,

@@ -1,31 +1,26 @@
 """The layers that stay on the host, as stages for the runner: NumPy steps, or else ONNX."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import attrs
 import numpy as np
 import onnx
-import onnx.parser
 from onnx import helper, numpy_helper
 
 import anychip
-from anychip_xilinx.board.host import MOVES, OPERATORS
+from anychip_xilinx.board.host import OPERATORS
+from anychip_xilinx.network import attributes_of, label
 
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_QONNX = "qonnx.custom_op.general"
+_OF_A_CONV = ("strides", "pads", "dilations", "group")
 
 
 @attrs.frozen
 class Stage:
     spec: Mapping[str, Any]  # as design.json has it
     data: bytes  # of spec["file"]
-    layers: tuple[tuple[str, str], ...]  # each one's name and operator
-
-    @property
-    def only_moves(self) -> bool:
-        return all(op in MOVES + _RESHAPES for _, op in self.layers)
+    layers: tuple[str, ...]  # the model's
 
     @classmethod
     def of(cls, model: onnx.ModelProto, name: str) -> "Stage":
@@ -34,6 +29,7 @@ class Stage:
             value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
             for value in (*graph.input, *graph.value_info, *graph.output)
         }
+        shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
         kinds = [value.type.tensor_type.elem_type for value in graph.input]
         ports = {
             "inputs": [value.name for value in graph.input],
@@ -44,15 +40,13 @@ class Stage:
         constants = {
             tensor.name: numpy_helper.to_array(tensor).ravel().tolist() for tensor in integers
         }
-        steps = [_step(node, shapes, constants) for node in graph.node]
-        layers = tuple((node.name, node.op_type) for node in graph.node)
-        needs = [layer for (layer, _), step in zip(layers, steps, strict=True) if not step]
-        if needs:
-            return cls(
-                ports | {"file": f"host/{name}.onnx", "needs": needs},
-                _to_standard_onnx(model),
-                layers,
-            )
+        names = {tensor.name for tensor in graph.initializer}
+        steps = [_step(node, shapes, constants, names) for node in graph.node]
+        layers = tuple(dict.fromkeys(map(label, graph.node)))
+        lacking = [label(node) for node, step in zip(graph.node, steps, strict=True) if not step]
+        if lacking:
+            program = {"file": f"host/{name}.onnx", "needs": list(dict.fromkeys(lacking))}
+            return cls(ports | program, _to_standard_onnx(model), layers)
         data = io.BytesIO()
         np.savez(data, *map(numpy_helper.to_array, graph.initializer))
         program = {
@@ -64,36 +58,40 @@ class Stage:
         return cls(ports | program, data.getvalue(), layers)
 
 
-def to_bipolar(width: int) -> Stage:
-    """From zeros and ones."""
-    text = (
-        f"g (float[1, {width}] x) => (float[1, {width}] y) <float two = {{2}}, float one = {{1}}> "
-    )
-    model = onnx.parser.parse_model(
-        text + "{ [Mul_in] twice = Mul(x, two) [Sub_in] y = Sub(twice, one) }"
-    )
-    return Stage.of(model, "to-bipolar")
+def stages_of(model: onnx.ModelProto, name: str) -> list[Stage]:
+    """None if it only passes its inputs on, since the runner gives any tensor its shape."""
+    graph = model.graph
+    reshaped = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Reshape"}
+    outputs = [reshaped.get(value.name, value.name) for value in graph.output]
+    if outputs == [value.name for value in graph.input]:
+        return []
+    return [Stage.of(model, name)]
 
 
-def _to_standard_onnx(model: onnx.ModelProto) -> bytes:
-    if _QONNX not in {opset.domain for opset in model.opset_import}:
-        model.opset_import.add(domain=_QONNX, version=1)  # so that its batch axis is opened
+def _to_standard_onnx(stage: onnx.ModelProto) -> bytes:
+    model = onnx.ModelProto()
+    model.CopyFrom(stage)
+    for at, output in enumerate(model.graph.output):  # It may be an input, or be given twice.
+        name = f"anychip_output_{at}"
+        model.graph.node.append(helper.make_node("Identity", [output.name], [name]))
+        model.graph.value_info.append(output)
+        output.name = name
     bundle = anychip.compile(model, backend="cpu", cache=False, source=False)
     return bundle.files[bundle.manifest.artifact]
 
 
 def _step(
-    node: onnx.NodeProto, shapes: Mapping[str, list[int]], constants: Mapping[str, list[int]]
+    node: onnx.NodeProto,
+    shapes: Mapping[str, list[int]],
+    constants: Mapping[str, list[int]],
+    constant_names: Set[str],
 ) -> dict[str, Any] | None:
     """None if the runner has no such operator, or if this one works across the batch."""
     op, inputs = node.op_type, list(node.input)
-    attributes = {
-        attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
-    }
+    attributes = attributes_of(node)
     shape = shapes.get(node.output[0], [1])
     arguments: dict[str, Any] = {}
-    if op in _RESHAPES:
-        op = "Reshape"
+    if op == "Reshape":
         inputs = inputs[:1]
         arguments = {"shape": [-1, *shape[1:]]}
     elif op == "Transpose":
@@ -103,9 +101,21 @@ def _step(
     elif op == "Cast":
         arguments = {"to": helper.tensor_dtype_to_np_dtype(attributes["to"]).name}
     elif op == "MultiThreshold":
-        layout = attributes.get("data_layout", b"").decode() or ("NWC" if len(shape) == 3 else "NC")
-        scale, bias = attributes.get("out_scale", 1), attributes.get("out_bias", 0)
-        arguments = {"axis": min(layout.index("C"), len(shape) - 1), "scale": scale, "bias": bias}
+        axis = min(attributes["data_layout"].index("C"), len(shape) - 1)
+        arguments = {"axis": axis, "scale": 1, "bias": attributes["out_bias"]}
+    elif op == "Gather":
+        if inputs[1] not in constants:
+            return None
+        arguments = {"axis": attributes.get("axis", 0) % len(shapes[inputs[0]])}
+    elif op == "Pad":
+        widths = constants.get(inputs[1], [-1])
+        if attributes.get("mode", "constant") != "constant" or min(widths) < 0 or any(inputs[3:]):
+            return None
+        inputs, arguments = [inputs[0], *inputs[2:3]], {"widths": widths}
+    elif op == "Conv":
+        if len(shape) > 4:
+            return None
+        arguments = {key: attributes[key] for key in _OF_A_CONV if key in attributes}
     elif op == "ReduceMean":
         axes = attributes.get("axes") or [
             axis for name in inputs[1:] for axis in constants.get(name, [])
@@ -127,6 +137,7 @@ def _step(
     ):
         return None
     mixes_rows = arguments.get("axis") in (0, -len(shape)) or arguments.get("perm", [0])[0] != 0
+    mixes_rows |= op == "Concat" and not constant_names.isdisjoint(inputs)
     if op not in OPERATORS or shape[:1] != [1] or mixes_rows:
         return None
     return {"op": op, "inputs": inputs, "outputs": list(node.output), "with": arguments}

@@ -70,7 +70,8 @@ def import_package(
     inputs = [
         {"name": spec.name, "shape": spec.shape, "values": spec.values} for spec in signature.inputs
     ]
-    files[DESIGN_FILE] = design_file(inputs, signature.outputs, accelerator)
+    outputs = [{"name": s.name, "dtype": s.dtype.name, "shape": s.shape} for s in signature.outputs]
+    files[DESIGN_FILE] = design_file(inputs, outputs, accelerator)
     files |= {f"report/{report}": data for report, data in reports.items()}
     target = Target("xilinx", {"board": board.name}, is_simulated)
     return Imported(Artifact(files, DESIGN_FILE, notes, tables), signature, target)

@@ -2,14 +2,17 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from anychip import ArgumentError
 from anychip.hal import brief, flag, integer, number, read_document
+from anychip_xilinx.boards import RESOURCES
 
 DEFAULTS: Mapping[str, Any] = {
     "target_fps": None,
+    "budget": None,
     "clock_ns": 10.0,
     "folding": None,
     "pad_input": None,
@@ -17,20 +20,59 @@ DEFAULTS: Mapping[str, Any] = {
     "timeout": 172_800,  # Vivado can take a day over a large design.
 }
 _WIDEST_INPUT = 1 << 20
+_RESOURCE_NAMES = {"BRAM": "BRAM_18K", **{name: name for name in RESOURCES}}
 
 
 def settle(options: Mapping[str, Any]) -> dict[str, Any]:
-    fps, pad = options["target_fps"], options["pad_input"]
+    pad, budget = options["pad_input"], _budget(options["budget"])
     if not (pad is None or isinstance(pad, bool)):
         pad = integer("pad_input", number("pad_input", pad, 1, _WIDEST_INPUT))
     return {
-        "target_fps": None if fps is None else math.ceil(number("target_fps", fps, 1, 1e10)),
+        "target_fps": _target(options["target_fps"]) or ("max" if budget else None),
+        "budget": budget,
         "clock_ns": number("clock_ns", options["clock_ns"], 1, 1000),
         "folding": _folding(options["folding"]),
         "pad_input": pad,
         "check_fit": flag("check_fit", options["check_fit"]),
         "timeout": integer("timeout", options["timeout"], 1),
     }
+
+
+def _target(fps: Any) -> int | str | None:
+    if fps is max or (isinstance(fps, str) and fps.strip().lower() == "max"):
+        return "max"
+    return None if fps is None else math.ceil(number("target_fps", fps, 1, 1e10))
+
+
+def _budget(budget: Any) -> dict[str, int | str] | None:
+    """The most of each resource, as a count or as text that ends in a percent sign."""
+    if budget is None:
+        return None
+    if isinstance(budget, str) and re.search("[=:]", budget):  # A comma may also group digits.
+        pairs = [
+            re.split("[=:]", pair, maxsplit=1) for pair in re.split(r"[,; ]+(?=[A-Za-z])", budget)
+        ]
+        budget = {pair[0]: pair[-1] for pair in pairs}
+    if not isinstance(budget, Mapping):
+        share = _amount("budget", budget)
+        if share == 1 or isinstance(share, str):
+            return dict.fromkeys(RESOURCES, "100%" if share == 1 else share)
+        budget = {"": budget}
+    names = [_RESOURCE_NAMES.get(str(key).strip().upper().removesuffix("S")) for key in budget]
+    if not names or None in names:
+        raise ArgumentError(
+            f"budget must be a share of the board such as 50%, or the most of any of "
+            f"{', '.join(RESOURCES)}, as in LUT=50%,DSP=100."
+        )
+    amounts = zip(filter(None, names), budget.values(), strict=True)
+    return {name: _amount(f"{name} of budget", amount) for name, amount in amounts}
+
+
+def _amount(what: str, amount: Any) -> int | str:
+    if isinstance(amount, str) and amount.strip().endswith("%"):
+        return f"{number(f'{what}, in percent,', amount.strip()[:-1], 0, 100):g}%"
+    value = number(what, amount, 0, 1e9)
+    return f"{100 * value:g}%" if 0 < value < 1 else integer(what, value, 0)
 
 
 def _folding(folding: Any) -> dict[str, dict[str, Any]] | None:

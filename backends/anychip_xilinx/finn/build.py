@@ -21,9 +21,12 @@ _MOST_ERROR_LINES = 8
 
 
 def build(
-    folder: pathlib.Path, job: Mapping[str, Any], check_estimates: Callable[[], None]
+    folder: pathlib.Path, job: Mapping[str, Any], answers: Mapping[str, Callable[[Any], Any]]
 ) -> None:
-    """Build folder/model.onnx. If `check_estimates` raises, the long steps never start."""
+    """Build folder/model.onnx. Each of `answers` gets the facts of one of the worker's questions.
+
+    If it raises, the build ends there.
+    """
     (folder / "job.json").write_text(json.dumps(job))
     worker = pathlib.Path(__file__).with_name("worker")
     shutil.copytree(worker, folder / _WORKER, ignore=shutil.ignore_patterns("__pycache__"))
@@ -53,9 +56,9 @@ def build(
             events[event] = text
             if event == "step":
                 progress.info(f"FINN step {text}")
-            elif event == "estimated":
-                check_estimates()
-                print("go on", file=process.stdin, flush=True)
+            elif event == "question":
+                answer = answers[text](json.loads((folder / f"{text}.json").read_bytes()))
+                print(json.dumps(answer), file=process.stdin, flush=True)
         process.wait()
     if "refused" in events:
         raise ModelError(f"Cannot build this for an FPGA: {events['refused']}")

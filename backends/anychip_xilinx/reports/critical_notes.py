@@ -8,7 +8,8 @@ from anychip.hal import Bundle
 
 MISSED_CLOCK = "The design MISSES its clock"
 CHANGED_MODEL = "FINN has CHANGED what the model computes"
-ALL = (MISSED_CLOCK, CHANGED_MODEL)
+DIFFERS = "The design DIFFERS from the model"
+ALL = (MISSED_CLOCK, CHANGED_MODEL, DIFFERS)
 
 
 def check(bundle: Bundle, allow_unsound: bool) -> list[str]:

@@ -1,7 +1,6 @@
 """FINN's estimates beside the board's limits: what it computes, but does not check."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +8,8 @@ import attrs
 
 from anychip import ModelError
 from anychip.hal import Table
-from anychip_xilinx.boards import RESOURCES, SHELL, Board
-
-_WIDEST_HLS_WORD = 8191  # ap_uint's limit
-_MOST_HLS_FOLDS = 1024  # of a dense layer's input
-_CROWDED = {"LUT": 0.7, "BRAM_18K": 0.8, "URAM": 0.8, "DSP": 0.8}  # FINN's own rule of thumb
+from anychip_xilinx.boards import CROWDED, RESOURCES, SHELL, Board
+from anychip_xilinx.reports.units import Unit, problems_of
 
 
 @attrs.frozen
@@ -22,77 +18,99 @@ class Estimates:
     cycles: Mapping[str, int]
     resources: Mapping[str, Mapping[str, float]]
     performance: Mapping[str, Any]
-    layers: Sequence[Mapping[str, Any]] = ()  # each one's folding and stream widths
+    units: Sequence[Unit] = ()  # An imported package describes none.
 
     @classmethod
-    def read(cls, reports: Mapping[str, bytes], board: Board, layers: bytes = b"[]") -> "Estimates":
+    def read(
+        cls, reports: Mapping[str, bytes], board: Board, units: Sequence[Unit] = ()
+    ) -> "Estimates":
         names = ("layer_cycles", "layer_resources", "network_performance")
         cycles, resources, performance = (json.loads(reports[f"estimate_{n}.json"]) for n in names)
-        return cls(board, cycles, resources, performance, json.loads(layers))
+        return cls(board, cycles, resources, performance, units)
+
+    @property
+    def bottleneck(self) -> tuple[str, int]:
+        """With its cycles for a frame."""
+        slowest = [(self.performance["max_cycles_node_name"], self.performance["max_cycles"])]
+        slowest += [(f"the DMA of {u.name}", u.dma_cycles(self.board)) for u in self.units]
+        return max(slowest, key=lambda pair: pair[1])
 
     @property
     def fps(self) -> float:
-        return float(self.performance["estimated_throughput_fps"])
-
-    @property
-    def bottleneck(self) -> str:
-        return str(self.performance["max_cycles_node_name"])
+        clock = self.performance["estimated_throughput_fps"] * self.performance["max_cycles"]
+        return float(round(clock) / self.bottleneck[1])
 
     def needed(self, resource: str) -> int:
         return round(self.resources["total"].get(resource, 0)) + SHELL[resource]
 
-    def check(self, fit: bool) -> None:
+    def check(self, fit: bool, budget: Mapping[str, float]) -> None:
         """Raise ModelError for what would stop Vivado, most of an hour from now."""
-        if problem := next(self._stream_problems(), None):
-            raise ModelError(f"{problem}. Lower target_fps, or change that layer in `folding`.")
-        if not fit:
-            return
-        if over := self._describe_excess(dict.fromkeys(RESOURCES, 1.0)):
+        if problem := next(problems_of(self.units), None):
+            raise ModelError(f"{problem}. Change that layer in `folding`.")
+        if over := self._describe_excess(budget):
+            raise ModelError(
+                f"No folding keeps to the budget: with the DMAs and interconnect, the design needs "
+                f"an estimated {over}. Raise the budget, or use fewer bits."
+            )
+        if fit and (over := self._describe_excess(self.board.room)):
             raise ModelError(
                 f"The design does not fit the {self.board.name}: with the DMAs and interconnect, "
-                f"it needs an estimated {over}. Lower target_fps, use fewer bits or a larger "
-                "board, or try anyway with check_fit=false."
+                f"it needs an estimated {over}. Use fewer bits or a larger board, stream the "
+                "largest weights with mem_mode in `folding`, or try anyway with check_fit=false."
             )
 
-    def notes(self, target_fps: int | None) -> Iterator[str]:
-        if target_fps and self.fps < target_fps:
+    def notes(self, target: int | str | None, part: str | None, shortfall: str) -> Iterator[str]:
+        """`part` is the FPGA's share of the work, if the host has matrix layers too."""
+        name, cycles = self.bottleneck
+        if target and part:
             yield (
-                f"target_fps={target_fps:,} is missed: the estimate is {self.fps:,.0f} a second, "
-                f"as {self.bottleneck} takes {self.cycles[self.bottleneck]:,} cycles. Shorten "
-                "clock_ns, or raise that layer's PE or SIMD in `folding` if it has more to give."
+                f"target_fps={target if target == 'max' else format(target, ',')} is not met: the "
+                f"FPGA does only {part} of the work, so the host sets the model's rate. That part "
+                f"alone is folded for an estimated {self.fps:,.0f} a second."
             )
-        if crowded := self._describe_excess(_CROWDED):
+        elif isinstance(target, int) and self.fps < target:
+            cause = f"{name} takes {cycles:,} cycles, and can be folded no further"
+            cure = (
+                "Use a larger board or budget, or fewer bits" if shortfall else "Shorten clock_ns"
+            )
+            yield (
+                f"target_fps={target:,} is missed: the estimate is {self.fps:,.0f} a second, as "
+                f"{shortfall or cause}. {cure}."
+            )
+        room = self.board.room
+        if crowded := self._describe_excess({r: CROWDED[r] * room[r] for r in RESOURCES}, room):
             yield (
                 f"The {self.board.name} is crowded, so Vivado may fail to route the design or to "
                 f"meet its clock. It needs an estimated {crowded}."
             )
+        elif (
+            self.needed("LUT") + (more := sum(u.comparator_luts for u in self.units)) > room["LUT"]
+        ):
+            yield (
+                f"FINN's estimate leaves out the comparators of thresholds. They may take {more:,} "
+                f"LUT more, past what the {self.board.name} has. Use activations of fewer bits."
+            )
 
-    def tables(self) -> list[Table]:
-        folding = {layer["name"]: layer for layer in self.layers}
-        layers: list[list[Any]] = [
-            [
-                name,
-                *(folding.get(name, {}).get(key) or "" for key in ("pe", "simd")),
-                cycles,
-                *(round(self.resources[name].get(resource, 0)) for resource in RESOURCES),
-                "bottleneck" if name == self.bottleneck else "",
-            ]
-            for name, cycles in self.cycles.items()
-        ]
+    def tables(self, part: str | None = None, origins: Mapping[str, str] = {}) -> list[Table]:
+        """`origins` has the model's layer for each unit's output."""
+        units, (slowest, _) = {unit.name: unit for unit in self.units}, self.bottleneck
+        layers: list[list[Any]] = []
+        for name, cycles in self.cycles.items():
+            folding = units[name].folding if name in units else {}
+            row = [name, folding.get("PE", ""), folding.get("SIMD", ""), cycles]
+            row += [round(self.resources[name].get(resource, 0)) for resource in RESOURCES]
+            row += [origins[units[name].tensor]] if units else []
+            layers.append([*row, "bottleneck" if name == slowest else ""])
+        columns = ["Layer", "PE", "SIMD", "Cycles", *RESOURCES, *["In the model"] * bool(units)]
         room = self.board.room
         shares: list[list[Any]] = [
             [r, self.needed(r) - SHELL[r], SHELL[r], room[r], f"{self.needed(r) / room[r]:.0%}"]
             for r in RESOURCES
             if room[r]
         ]
-        speed = [round(self.fps), round(self.performance["estimated_latency_ns"]), self.bottleneck]
         return [
-            Table(
-                "Layers (FINN's estimates)",
-                ["Layer", "PE", "SIMD", "Cycles", *RESOURCES, "Note"],
-                layers,
-            ),
-            Table("Speed (estimated)", ["Frames a second", "Latency in ns", "Bottleneck"], [speed]),
+            Table("Layers (FINN's estimates)", [*columns, "Note"], layers),
+            self._speed_table(part),
             Table(
                 f"Share of the {self.board.name} (estimated)",
                 ["Resource", "Layers", "Shell", "Board", "Share"],
@@ -100,30 +118,21 @@ class Estimates:
             ),
         ]
 
-    def _describe_excess(self, shares: Mapping[str, float]) -> str:
+    def _speed_table(self, part: str | None) -> Table:
+        row = [round(self.fps), round(self.performance["estimated_latency_ns"]), self.bottleneck[0]]
+        if not part:
+            columns = ["Frames a second", "Latency in ns", "Bottleneck"]
+            return Table("Speed (estimated)", columns, [row])
+        columns = ["The model's rate", "This part's rate", "Its latency in ns", "Its bottleneck"]
+        title = f"Speed of the FPGA's {part} of the work alone (estimated)"
+        return Table(title, columns, [["set by the host", *row]])
+
+    def _describe_excess(
+        self, limits: Mapping[str, float], shown: Mapping[str, float] | None = None
+    ) -> str:
         def describe(resource: str) -> str:
             most = max(self.cycles, key=lambda name: self.resources[name].get(resource, 0))
-            return f"{self.needed(resource):,} of {room[resource]:,} {resource} (most in {most})"
+            amount = (shown or limits)[resource]
+            return f"{self.needed(resource):,} of {amount:,.0f} {resource} (most in {most})"
 
-        room = self.board.room
-        return " and ".join(describe(r) for r in RESOURCES if self.needed(r) > shares[r] * room[r])
-
-    def _stream_problems(self) -> Iterator[str]:
-        widths = {layer["name"]: layer["output_bits"] for layer in self.layers}
-        for layer in self.layers:
-            name, input_bits = layer["name"], layer["input_bits"]
-            if "_hls" in name:
-                for stream in ("input", "output", "weight"):
-                    bits = layer[f"{stream}_bits"]
-                    if bits > _WIDEST_HLS_WORD:
-                        yield f"The {stream} stream of {name} has {bits:,} bits, past HLS's 8,191"
-                if layer["columns"] and layer["columns"] > layer["simd"] * _MOST_HLS_FOLDS:
-                    yield f"HLS needs {name}'s SIMD to be 1/1024 of its inputs, or more"
-            for source in layer["sources"][:1]:
-                # Unless one width divides the other, HLS converts by way of a common multiple.
-                common = math.lcm(widths[source], input_bits)
-                if common > max(widths[source], input_bits, _WIDEST_HLS_WORD):
-                    yield (
-                        f"Converting the {widths[source]}-bit stream of {source} to the "
-                        f"{input_bits} bits of {name} needs a word of {common:,}, past HLS's 8,191"
-                    )
+        return " and ".join(describe(r) for r, most in limits.items() if self.needed(r) > most)

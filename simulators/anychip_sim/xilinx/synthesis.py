@@ -94,8 +94,9 @@ class _Graph:
 
     def weight_ports(self, accelerator: Mapping[str, Any]) -> list[WeightPort]:
         blocks = {}
-        for path in accelerator["runtime_weights"]:  # PARTITION_INDEX_LAYER.dat
-            partition, _, layer = path.rpartition("/")[2].removesuffix(".dat").split("_", 2)
+        files = zip(accelerator["runtime_weights"], accelerator["weight_layers"], strict=True)
+        for path, layer in files:  # A file's name starts with its partition's number.
+            partition = path.rpartition("/")[2].partition("_")[0]
             blocks[layer] = f"StreamingDataflowPartition_{partition}"
         dmas = iter(spec["dma"] for spec in accelerator["external_weights"])
         ports = []

@@ -3,6 +3,7 @@
 import json
 import logging
 
+import attrs
 import numpy as np
 import onnx
 import pytest
@@ -12,11 +13,12 @@ from torch import nn
 import anychip
 from anychip.cli import main
 from anychip.testing import networks as plain
-from anychip_xilinx.boards import board_named
-from anychip_xilinx.compiler import cross_check, options
-from anychip_xilinx.reports.estimates import Estimates
+from anychip_xilinx.compiler import cross_check
+from anychip_xilinx.reports.units import Unit, problems_of
+from anychip_xilinx.streamlining.layers import in_order
 from tests.anychip_xilinx import networks
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu
+from tests.anychip_xilinx.streamlining.helpers import streamlined
 
 RNG = np.random.default_rng(0)
 
@@ -46,8 +48,9 @@ def test_pixels_through_every_kind_of_unit(fpga):
     module, bundle = built(networks.mobile, batch.numpy(), preprocess=recipe, input_type="uint8")
     assert units(bundle) >= {"FMPadding", "VVAU", "DuplicateStreams", "ElementwiseAdd", "Pool"}
     assert bundle.notes == [
-        "These layers run on the host, before the FPGA: Transpose_0.",
-        "These layers run on the host, after the FPGA: Mul_0.",
+        "The FPGA does 100% of the model's multiply-adds, in 5 of its 5 matrix layers.",
+        "Before the FPGA, the host runs a change of layout.",
+        "After the FPGA, the host runs the last scale.",
     ]
     assert json.loads(bundle.files["design.json"])["accelerator"]["inputs"][0]["type"] == "UINT8"
     model, expected = fpga.load(bundle), networks.answers(module, batch.numpy())
@@ -64,12 +67,12 @@ def test_host_layers_streamed_weights_and_a_missed_target(fpga, caplog):
         module, bundle = built(networks.half_float, inputs, folding=folding, target_fps="5e7")
     check(fpga, module, bundle, inputs, tolerance=1e-6)
     for message in (
-        "before the FPGA: Transpose_0, Im2Col_0, MatMul_0, MultiThreshold_0",
-        "after the FPGA: Mul_0, Add_0, Softplus_0.",
-        "no integer type, so MatMul_0 cannot go on the FPGA",
-        "need ONNX Runtime, as NumPy does not cover Softplus_0",
-        "target_fps=50,000,000 is missed: the estimate is 781,250 a second, as MVAU_hls_0 takes",
-        ": streamline\n",
+        "The FPGA does 23.4% of the model's multiply-adds, in 3 of its 4 matrix layers.",
+        "Conv '0' stays on the host, as the model's input has no integer type.",
+        "After the FPGA, the host runs the last scale, Softplus '11'.",
+        "need ONNX Runtime, as NumPy does not cover Softplus '11'",
+        "target_fps=50,000,000 is not met: the FPGA does only 23.4% of the work",
+        ": check fit\n",
     ):
         assert message in caplog.text
     assert len(json.loads(bundle.files["design.json"])["accelerator"]["external_weights"]) == 2
@@ -79,7 +82,7 @@ def test_a_bipolar_input_is_flattened_padded_and_xnored(fpga):
     inputs = RNG.choice([-1, 1], (90, 3, 4, 4)).astype(np.float32)
     build = lambda: nn.Sequential(nn.Flatten(), *networks.binary(48))  # noqa: E731
     module, bundle = built(build, inputs, input_type="BIPOLAR", pad_input=53)
-    assert "padded from 48 to 53" in bundle.notes[0]
+    assert "padded from 48 to 53" in " ".join(bundle.notes)
     check(fpga, module, bundle, inputs)
     with pytest.raises(anychip.InputError, match="input_type=binary"):
         fpga.load(bundle)(inputs.clip(0))
@@ -88,9 +91,8 @@ def test_a_bipolar_input_is_flattened_padded_and_xnored(fpga):
 def test_a_network_as_tutorials_write_it_is_all_on_the_fpga(fpga):
     inputs = RNG.normal(size=(200, 4, 10, 10)).astype(np.float32)
     module, bundle = built(networks.tutorial, inputs, top1=True)
-    assert bundle.notes == [
-        "These layers run on the host, before the FPGA: MultiThreshold_0, Transpose_0."
-    ]
+    assert bundle.notes[0].endswith("in 4 of its 4 matrix layers.")
+    assert not any(note.startswith("After") for note in bundle.notes)
     scores = networks.answers(module, inputs)
     assert len(set(scores.argmax(1))) > 5
     for classes in (fpga.load(bundle)(inputs)[0], on_cpu(bundle, inputs)):
@@ -98,13 +100,12 @@ def test_a_network_as_tutorials_write_it_is_all_on_the_fpga(fpga):
         assert np.mean(np.take_along_axis(scores, classes, 1)[:, 0] > scores.max(1) - 1e-5) > 0.98
 
 
-def test_a_graph_that_finn_has_changed_is_noticed():
-    given, changed = plain.quantised(), plain.quantised()
-    changed.graph.node[3].op_type = "Abs"
-    assert not list(cross_check.notes(given.SerializeToString(), given.SerializeToString()))
-    assert "CHANGED" in next(
-        cross_check.notes(given.SerializeToString(), changed.SerializeToString())
-    )
+def test_integer_layers_that_differ_from_the_model_are_noticed():
+    source = streamlined(plain.quantised())
+    assert not list(cross_check.notes(source))
+    product = next(n for n in in_order(source.partition.outputs) if n.kind == "product")
+    product.values = -product.values
+    assert next(cross_check.notes(source)).startswith("The design DIFFERS from the model")
 
 
 def test_an_export_that_is_not_the_module_is_refused():
@@ -165,10 +166,10 @@ def test_a_design_too_large_for_the_board_stops_at_the_estimates(caplog):
     assert caplog.messages[-1].endswith("check fit")
 
 
-def test_padding_that_finn_would_get_wrong_is_refused():
+def test_padded_one_bit_activations_count_as_zeros(fpga):
     build = lambda: nn.Sequential(networks.signed(1), networks.conv(3, 4, 3, 1, padding=1))  # noqa: E731
-    with pytest.raises(anychip.ModelError, match="pads 1-bit activations"):
-        built(build, RNG.normal(size=(2, 3, 4, 4)).astype(np.float32))
+    inputs = RNG.normal(size=(30, 3, 4, 4)).astype(np.float32)
+    check(fpga, *built(build, inputs), inputs)
 
 
 def test_a_network_with_no_integer_layer_is_refused():
@@ -190,43 +191,19 @@ def test_what_needs_no_finn_is_said_at_once(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spelt", [1e6, "1e6", "1,000,000", "1 000 000", "1_000_000", np.int64(10**6)]
-)
-def test_a_rate_as_people_write_it(spelt):
-    assert options.settle({**options.DEFAULTS, "target_fps": spelt})["target_fps"] == 1_000_000
-
-
-@pytest.mark.parametrize(
-    "wrong",
-    [
-        {"target_fps": 0},
-        {"target_fps": "1,5"},
-        {"clock_ns": "nan"},
-        {"pad_input": 1.5},
-        {"folding": [4]},
-    ],
-)
-def test_a_wrong_option_is_named(wrong):
-    with pytest.raises(anychip.ArgumentError, match=next(iter(wrong))):
-        anychip.compile(SAMPLE, backend="xilinx-sim", **wrong)
-
-
-@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"weight_bits": 8192}, "weight stream of MVAU_hls_1 has 8,192 bits"),
         ({"columns": 4097}, "SIMD to be 1/1024"),
-        ({"input_bits": 127}, "needs a word of 16,256"),
+        ({"input_bits": [127]}, "needs a word of 16,256"),
+        ({"is_streamed": True, "weight_bits": 3}, "even count of hexadecimal digits"),
     ],
 )
-def test_a_stream_that_hls_cannot_build_is_refused(change, message):
-    sound = {"input_bits": 8, "output_bits": 128, "weight_bits": 64, "columns": 4096, "simd": 4}
-    layers = [
-        sound | {"name": "MVAU_hls_0", "sources": []},
-        sound | {"name": "MVAU_hls_1", "sources": ["MVAU_hls_0"]},
-    ]
-    Estimates(board_named("ZCU104"), {}, {}, {}, layers).check(fit=False)
-    with pytest.raises(anychip.ModelError, match=message):
-        Estimates(board_named("ZCU104"), {}, {}, {}, [layers[0], layers[1] | change]).check(
-            fit=False
-        )
+def test_a_stream_that_finn_cannot_build_is_refused(change, message):
+    sound = {"input_bits": [8], "output_bits": 128, "weight_bits": 64, "columns": 4096}
+    sound |= {"folding": {"SIMD": 4}, "cycles": 1, "resources": {}, "tensor": "", "is_last": False}
+    sound |= {"input_words": 1, "output_words": 1}
+    first = Unit(name="MVAU_hls_0", sources=[None], **sound)
+    second = Unit(name="MVAU_hls_1", sources=["MVAU_hls_0"], **sound)
+    assert not list(problems_of([first, second]))
+    assert message in next(problems_of([first, attrs.evolve(second, **change)]))

@@ -1,41 +1,22 @@
-"""The QONNX that FINN is given, run on the CPU beside the QDQ model that it came from."""
+"""QDQ models as integer layers, which NumPy runs beside the model that they came from."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import anychip
-from anychip.graphs.onnx_import import from_message
-from anychip_xilinx.finn.graph import FinnGraph
 from tests.anychip_xilinx.qdq.helpers import (
     AS_FOR_TENSORRT,
-    LAYERS,
     as_keras_writes_it,
     by_onnxruntime,
     parsed,
 )
+from tests.anychip_xilinx.streamlining.helpers import kinds, results, run_design, streamlined
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.normal(size=(20, 6, 6, 3)).astype(np.float32)
 WEIGHTS = RNG.integers(-127, 128, (4, 4)).astype(np.int8)
-
-
-def converted(model):
-    return onnx.load_model_from_string(FinnGraph.of(from_message(model, "net"), None).model)
-
-
-def results(device, model, rows):
-    loaded = device.load(model, cache=False)
-    return np.concatenate([loaded(row[None])[0] for row in rows])
-
-
-def chain(model):
-    """The operators that activations pass."""
-    constants = {tensor.name for tensor in model.graph.initializer}
-    return " ".join(node.op_type for node in model.graph.node if node.input[0] not in constants)
 
 
 @pytest.mark.parametrize(
@@ -51,39 +32,39 @@ def chain(model):
 )
 def test_what_onnxruntime_quantises_keeps_its_results(device, tmp_path, options):
     model = by_onnxruntime(as_keras_writes_it(6), IMAGES, tmp_path, **options)
-    qonnx = converted(model)
-    expected, actual = results(device, model, IMAGES), results(device, qonnx, IMAGES)
+    source = streamlined(model)
+    expected, actual = results(device, model, IMAGES)[0], run_design(device, source, IMAGES)[0]
     np.testing.assert_allclose(actual, expected, atol=np.ptp(expected) / 200)
     assert np.isclose(actual, expected, atol=1e-3).mean() > 0.9
-
-    assert "Quant MaxPool Conv" in chain(qonnx)
-    assert "Quant Transpose Reshape MatMul" in chain(qonnx)
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in qonnx.graph.initializer}
-    quants = {node.output[0]: node for node in qonnx.graph.node if node.op_type == "Quant"}
-    assert not any(constants[quant.input[2]] for quant in quants.values())
-    assert all(node.input[1] in quants for node in qonnx.graph.node if node.op_type in LAYERS)
+    assert [matrix.obstacle for matrix in source.partition.matrices] == [None] * 3
 
 
 @pytest.mark.parametrize(
-    ("zero_point", "before", "codes", "written"),
+    ("zero_point", "before", "has_clip"),
     [
-        (np.int8(-128), "Identity(x)", "Identity", "Quant"),
-        (np.int8(0), "Relu(x)", "Identity", "Quant"),
-        (np.uint8(77), "Identity(x)", "Identity", "Clip Quant"),
-        (np.int8(0), "Identity(x)", "Clip", "Quant"),
-        (np.int8(3), "Relu(x)", "Clip", "Clip Quant"),
-        (np.uint8(0), "Clip(x, one, six)", "Identity", "Clip Quant"),
+        (np.int8(-128), "Identity(s)", False),
+        (np.int8(0), "Relu(s)", False),
+        (np.uint8(77), "Identity(s)", False),
+        (np.int8(0), "Identity(s)", True),
+        (np.int8(3), "Relu(s)", True),
+        (np.uint8(0), "Clip(s, one, six)", False),
     ],
 )
-def test_every_level_and_every_tie_is_kept(device, zero_point, before, codes, written):
-    inside = "c = Clip(q, low, high)" if codes == "Clip" else ""
+def test_thresholds_keep_every_level_and_every_tie(device, zero_point, before, has_clip):
+    inside = "c = Clip(q, low, high)" if has_clip else ""
     model = parsed(
-        f"""(float[1, 1200] x) => (float[1, 1200] y) {{
+        f"""(float[1, 1200, 1] x) => (float[1, 1200, 1] y) {{
+            p = QuantizeLinear(x, quarter, wide)
+            d = DequantizeLinear(p, quarter, wide)
+            s = MatMul(d, unit)
             a = {before}
             q = QuantizeLinear(a, scale, zero) {inside}
             y = DequantizeLinear({"c" if inside else "q"}, scale, zero)
         }}""",
-        opset=19,
+        opset=21,
+        quarter=0.25,
+        wide=np.int16(0),
+        unit=[[1.0]],
         scale=0.5,
         zero=zero_point,
         low=np.int8(-7),
@@ -91,56 +72,65 @@ def test_every_level_and_every_tie_is_kept(device, zero_point, before, codes, wr
         one=1.0,
         six=6.0,
     )
-    x = np.arange(-600, 600, dtype=np.float32)[None] / 4
-    assert chain(converted(model)) == written
+    x = np.arange(-600, 600, dtype=np.float32).reshape(1, -1, 1) / 4
+    source = streamlined(model)
+    assert kinds(source) == "input product threshold"
     expected = ReferenceEvaluator(model).run(None, {"x": x})[0]
-    np.testing.assert_array_equal(results(device, converted(model), x), expected)
+    np.testing.assert_array_equal(run_design(device, source, x)[0], expected)
 
 
 @pytest.mark.parametrize(
-    ("pool", "written"),
+    ("pool", "on_chip"),
     [
-        ("AveragePool <kernel_shape = [2, 3], strides = [2, 1]>", "Conv"),
-        ("AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1>", "Conv"),
-        ('AveragePool <kernel_shape = [3, 3], auto_pad = "SAME_UPPER">', "AveragePool"),
-        ("ReduceMean <axes = [-1, 2], keepdims = 0>", "Conv"),
-        ("ReduceMean <axes = [1]>", "ReduceMean"),
-        ("GlobalAveragePool", "Conv"),
-        ("GlobalMaxPool", "MaxPool"),
+        ("AveragePool <kernel_shape = [2, 3], strides = [2, 1]>", "sum"),
+        (
+            "AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1>",
+            "pad sum",
+        ),
+        ('AveragePool <kernel_shape = [3, 3], auto_pad = "SAME_UPPER">', ""),
+        ("ReduceMean <axes = [-1, 2], keepdims = 0>", "sum"),
+        ("ReduceMean <axes = [1]>", ""),
+        ("GlobalAveragePool", "sum"),
+        ("GlobalMaxPool", "max"),
+        ("MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>", "offset pad max"),
+        ("MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]>", "offset pad max"),
     ],
 )
-def test_pooling_becomes_what_finn_has_a_unit_for(device, pool, written):
+def test_pooling_goes_on_the_fpga_if_finn_has_a_unit_for_it(device, pool, on_chip):
     text = f"""(float[1, 6, 6, 3] x) => (float[1, SIDE] y) {{
         q = QuantizeLinear(x, scale)
         a = DequantizeLinear(q, scale)
-        b = {pool} (a)
+        sums = Conv(a, weights)
+        b = {pool} (sums)
         y = Flatten(b)
     }}"""
-    width = results(device, parsed(text, scale=0.01), IMAGES[:1]).shape[1]
-    model = parsed(text.replace("SIDE", str(width)), scale=0.01)
-    assert chain(converted(model)) == f"Quant {written} Reshape"
-    actual = results(device, converted(model), IMAGES)
-    np.testing.assert_allclose(actual, results(device, model, IMAGES), atol=1e-5)
+    model = parsed(text, scale=0.01, weights=RNG.integers(-3, 4, (6, 6, 1, 1)).astype(float))
+    source = streamlined(model)
+    assert kinds(source) == f"input product {on_chip}".strip()
+    actual = run_design(device, source, IMAGES)[0]
+    np.testing.assert_allclose(actual, results(device, model, IMAGES)[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "layer"), [((4,), "MatMul"), ((4, 3, 3), "Conv")])
-def test_a_batch_norm_with_negative_scales_gets_weights(device, shape, layer):
+def test_a_batch_norm_with_negative_scales_between_a_quantiser_and_a_layer(device, shape, layer):
     sides = ", ".join(map(str, shape))
     model = parsed(
         f"""(float[1, {sides}] x) => (float[1, {sides}] y) {{
             q = QuantizeLinear(x, scale)
             a = DequantizeLinear(q, scale)
-            y = BatchNormalization <epsilon = 0.1> (a, gamma, beta, beta, variance)
+            b = BatchNormalization <epsilon = 0.1> (a, gamma, beta, beta, variance)
+            y = {layer}(b, weights)
         }}""",
         scale=0.01,
         gamma=[1.5, -2.0, 0.0, 0.5],
         beta=[0.1, 0.2, -0.3, 0.4],
         variance=[1.0, 2.0, 3.0, 4.0],
+        weights=WEIGHTS.reshape(4, 4, *[1] * len(shape[1:])) / 1,
     )
     rows = IMAGES.reshape(-1, *shape)[:20]
-    assert chain(converted(model)) == f"Quant {layer} Add"
-    expected = results(device, model, rows)
-    np.testing.assert_allclose(results(device, converted(model), rows), expected, atol=1e-5)
+    expected = results(device, model, rows)[0]
+    actual = run_design(device, streamlined(model), rows)[0]
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * np.ptp(expected))
 
 
 def test_shared_weights_and_a_pair_for_each_reader(device):
@@ -163,9 +153,10 @@ def test_shared_weights_and_a_pair_for_each_reader(device):
         zeros=np.int8([0, 5, -100, 0]),
     )
     rows = IMAGES.reshape(-1, 4)[:20]
-    assert chain(converted(model)) == "Quant MatMul MatMul Add Add"
-    expected = results(device, model, rows)
-    np.testing.assert_allclose(results(device, converted(model), rows), expected, atol=1e-3)
+    source = streamlined(model)
+    assert kinds(source).count("product") == 2
+    expected = results(device, model, rows)[0]
+    np.testing.assert_allclose(run_design(device, source, rows)[0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Float and QDQ models through real FINN. Most are for scikit-learn's handwritten digits."""
 
-import json
 import re
 import subprocess
 
@@ -61,7 +60,8 @@ def trained(digits):
 
 
 def check_all_on_the_chip(bundle, layers):
-    assert not re.search("MatMul|Im2Col|Pool|CHANGED|checked", " ".join(bundle.notes))
+    assert bundle.notes[0].endswith(f"in {layers} of its {layers} matrix layers.")
+    assert not re.search("Pool|DIFFERS|checked", " ".join(bundle.notes))
     assert sum(row[0].startswith("MVAU") for row in bundle.tables[0].rows) == layers
 
 
@@ -98,7 +98,7 @@ def test_zero_points_and_padding_from_onnxruntime(fpga, tmp_path):
     arrays = fpga.preprocess(images, recipe).numpy()
     qdq = by_onnxruntime(as_keras_writes_it(28), arrays, tmp_path)
     bundle = anychip.compile(qdq, backend="xilinx-sim", preprocess=recipe)
-    check_all_on_the_chip(bundle, layers=4)  # One is for the batch norm's negative scales.
+    check_all_on_the_chip(bundle, layers=3)
     expected = on_cpu(bundle, images)
     np.testing.assert_allclose(fpga.load(bundle)(images)[0], expected, atol=np.ptp(expected) / 200)
 
@@ -128,9 +128,6 @@ def test_an_average_that_keeps_its_scale_rounds_halves_to_even(fpga):
     (means,) = fpga.load(bundle)(np.float32(levels * 0.0137))
     expected = np.rint(levels.reshape(50, 4, 2, 2, 2, 2).mean((3, 5)))
     np.testing.assert_allclose(means / 0.0137, expected, atol=1e-3)
-    # FINN cannot generate code for binary weights that meet wider activations.
-    counts = json.loads(bundle.files["report/op_and_param_counts.json"])["total"]
-    assert "param_weight_2b" in counts
 
 
 def test_grey_pixels_in_and_signs_out(fpga, tmp_path):

@@ -1,4 +1,4 @@
-"""Builds model.onnx as job.json says. Lines that start with @anychip are for the caller."""
+"""Builds the hardware layers in model.onnx, as job.json says."""
 
 from __future__ import annotations
 
@@ -11,21 +11,20 @@ from collections.abc import Callable
 from typing import Any
 
 from . import environment
+from .channel import ask, emit
 from .refusal import Refusal
 
 Step = Callable[[Any, Any], Any]
-_EVENTS = os.fdopen(os.dup(1), "w")  # FINN replaces sys.stdout.
 
 
-def emit(event: str, text: str = "") -> None:
-    print("\n@anychip", json.dumps([event, text]), file=_EVENTS, flush=True)
-
-
-def step_check_fit(model: Any, _config: Any) -> Any:
+def step_check_fit(model: Any, config: Any) -> Any:
     """The caller reads the estimates, and decides whether the long steps are worth starting."""
-    emit("estimated")
-    if not sys.stdin.readline():
-        os._exit(1)
+    from .folding import describe_all
+
+    for node in model.graph.node:  # It outlasts FINN's renaming.
+        node.doc_string = node.name
+    model.save("dataflow.onnx")
+    ask("estimated", describe_all(model, config))
     return model
 
 
@@ -44,6 +43,38 @@ def announce(step: Step, number: int, count: int) -> Step:
     return run
 
 
+def list_steps(job: dict[str, Any]) -> list[Step]:
+    from finn.builder.build_dataflow_config import default_build_dataflow_steps
+    from finn.builder.build_dataflow_steps import build_dataflow_step_lookup as finns
+
+    from . import amd, datatypes, folding, shell
+
+    steps: list[Step] = [] if environment.is_finn_plus() else [amd.step_use_older_units]
+    steps += [
+        datatypes.step_set_datatypes,
+        finns["step_specialize_layers"],
+        finns["step_target_fps_parallelization"],
+        folding.step_widen_long_layers,
+        folding.step_check_folding(job),
+        finns["step_apply_folding_config"],
+        datatypes.step_clip_thresholds,
+        folding.step_choose_folding(job),
+        finns["step_generate_estimate_reports"],
+        step_check_fit,
+    ]
+    start = default_build_dataflow_steps.index("step_generate_estimate_reports") + 1
+    *with_vivado, driver, package = default_build_dataflow_steps[start:]
+    if not job["synthesise"]:
+        steps.append(shell.step_generate_code)
+    else:
+        steps.append(shell.step_rehearse(driver))
+        for name in with_vivado:
+            steps.append(finns[name])
+            if name == "step_generate_hardware":
+                steps.append(folding.step_record_final_config)
+    return [*steps, shell.step_name_weights, finns[driver], finns[package]]
+
+
 def main() -> int:
     with open("job.json", "rb") as file:
         job = json.load(file)
@@ -54,61 +85,28 @@ def main() -> int:
         emit("refused", str(error))
         return 1
 
-    from finn.builder import build_dataflow, build_dataflow_steps
+    from finn.builder import build_dataflow
     from finn.builder import build_dataflow_config as options
 
-    from . import conversion, layers, partition, shell, streamlining
+    from . import folding
 
+    steps = list_steps(job)
     gc.freeze()
     gc.enable()
-    names = options.default_build_dataflow_steps
-    if not job["synthesise"]:
-        names = [*options.estimate_only_dataflow_steps, *names[-2:]]  # the driver and the package
-    after: dict[str, list[Step]] = {
-        "step_tidy_up": [
-            streamlining.step_widen_1d_layers,
-            partition.step_split_input_reshape,
-            streamlining.step_pool_after_thresholds,
-            streamlining.step_absorb_relus,
-            streamlining.step_streamline_branches,
-        ],
-        "step_streamline": [
-            streamlining.step_align_layouts,
-            streamlining.step_round_ties_to_even,
-            streamlining.step_rank_biased_scores,
-            streamlining.step_meet_conversion_rules,
-            partition.step_split_host_layers(job),
-        ],
-        "step_convert_to_hw": [streamlining.step_convert_remaining_layers],
-        "step_create_dataflow_partition": [partition.step_collect_host_layers],
-        "step_target_fps_parallelization": [
-            layers.step_widen_long_layers,
-            layers.step_check_folding(job),
-        ],
-        "step_generate_estimate_reports": [layers.step_describe_layers, step_check_fit],
-        "step_generate_hardware": [layers.step_record_final_config],
-    }
     outputs = ["ESTIMATE_REPORTS", "PYNQ_DRIVER", "DEPLOYMENT_PACKAGE"]
     if job["synthesise"]:
         outputs.append("BITFILE")
-    else:
-        after["step_generate_estimate_reports"].append(shell.step_insert_dmas)
-    finn_steps = build_dataflow_steps.build_dataflow_step_lookup
-    finn_steps = {**finn_steps, "step_qonnx_to_finn": conversion.step_qonnx_to_finn}
-    steps = [step for name in names for step in (finn_steps[name], *after.get(name, ()))]
     config = options.DataflowBuildConfig(
         output_dir=os.path.abspath("output"),
         board=job["board"],
         shell_flow_type=options.ShellFlowType.VIVADO_ZYNQ,
         synth_clk_period_ns=job["clock_ns"],
         target_fps=job["target_fps"],
-        folding_config_file=layers.folding_file(job),
+        folding_config_file=folding.folding_file(job),
         generate_outputs=[options.DataflowOutputType[name] for name in outputs],
         steps=[announce(step, i + 1, len(steps)) for i, step in enumerate(steps)],
         enable_build_pdb_debug=False,
     )
-    # finn-plus would replace thresholds of 9 bits with a unit that works in floats.
-    config.requant_bitwidth_threshold = 33
     os.makedirs("output/bitfile")  # AMD's FINN packs it even when it made none.
     return int(build_dataflow.build_dataflow_cfg("model.onnx", config) != 0)
 

@@ -73,6 +73,17 @@ def rows_of(model: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> Rows:
         return "dependent"
 
 
+def output_shapes(
+    model: onnx.ModelProto, inputs: Sequence[TensorSpec]
+) -> list[tuple[int | None, ...]] | None:
+    """It follows sizes that a graph computes, as ONNX's own inference often cannot."""
+    try:
+        outputs = _Walk(model, inputs).outputs()
+        return [tuple(side.number for side in output.sides) for output in outputs]
+    except (Unproven, *_MALFORMED):
+        return None
+
+
 class _Walk:
     def __init__(self, model: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> None:
         self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
@@ -83,6 +94,12 @@ class _Walk:
         self._is_from_amct = any(node.op_type in _AMCT for node in self._model.graph.node)
 
     def rows(self) -> Rows:
+        for output in self.outputs():
+            if output.layout != BatchLayout(0) or output.sides[0] != self._batch:
+                raise Unproven("an output does not have one row for each input")
+        return "shared scale" if self._shares_scale else "independent"
+
+    def outputs(self) -> list[Value]:
         named = defaultdict[str, Extent](Extent.unknown)
         values = {}
         for spec in self._inputs:
@@ -94,10 +111,7 @@ class _Walk:
                     sides.append(named[dim] if dim else Extent.unknown())
             dtype = helper.np_dtype_to_tensor_dtype(spec.dtype)
             values[spec.name] = Value(dtype, tuple(sides), BatchLayout(0))
-        for output in self._outputs(self._model.graph, values):
-            if output.layout != BatchLayout(0) or output.sides[0] != self._batch:
-                raise Unproven("an output does not have one row for each input")
-        return "shared scale" if self._shares_scale else "independent"
+        return self._outputs(self._model.graph, values)
 
     def _outputs(self, graph: onnx.GraphProto, outside: Mapping[str, Value]) -> list[Value]:
         constants = {tensor.name: Value.constant(tensor) for tensor in graph.initializer}

@@ -1,5 +1,7 @@
 """Brings any export to one form: a recent opset, one domain, and an open batch axis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -7,7 +9,7 @@ from onnx import helper
 from anychip._support.checks import first_line
 from anychip._support.explaining import reraising
 from anychip.errors import ModelError
-from anychip.graphs.analysis.rows import rows_of
+from anychip.graphs.analysis.rows import output_shapes, rows_of
 from anychip.graphs.onnx_import import signature_of
 from anychip.graphs.qonnx import DOMAIN, DOMAINS
 from anychip.graphs.qonnx.builder import Builder, integers
@@ -34,6 +36,7 @@ def normalise(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     if opsets.get("", _OPSET) < _OPSET:
         model = _upgrade_opset(model, name)
     _fix_one_bit_relus(model.graph)
+    _size_outputs(model, name)
     return with_open_batch(model, name)
 
 
@@ -54,6 +57,24 @@ def _fix_one_bit_relus(graph: onnx.GraphProto) -> None:
             node.op_type = "Quant"
             node.input.extend(build.name(np.array(value, np.float32)) for value in (0, 1))
             node.attribute.extend(helper.make_attribute(key, 0) for key in ("signed", "narrow"))
+
+
+def _size_outputs(model: onnx.ModelProto, name: str) -> None:
+    """An exporter that cannot follow a size through a quantiser gives it a name instead."""
+    outputs = [value.type.tensor_type.shape.dim for value in model.graph.output]
+    inputs = [value.type.tensor_type.shape.dim for value in model.graph.input]
+    if not all(map(_is_fixed, inputs)) or all(map(_is_fixed, outputs)):
+        return
+    plain = lower(model, name)
+    shapes = output_shapes(plain, signature_of(plain, name).inputs) or []
+    for dims, shape in zip(outputs, shapes, strict=False):
+        if None not in shape:
+            del dims[:]
+            dims.extend(onnx.TensorShapeProto.Dimension(dim_value=side) for side in shape)
+
+
+def _is_fixed(dims: Sequence[onnx.TensorShapeProto.Dimension]) -> bool:
+    return bool(dims) and all(dim.dim_value for dim in dims)
 
 
 def _upgrade_opset(old: onnx.ModelProto, name: str) -> onnx.ModelProto:
