@@ -41,6 +41,8 @@ def settle(options: Mapping[str, Any]) -> dict[str, Any]:
 def _target(fps: Any) -> int | str | None:
     if fps is max or (isinstance(fps, str) and fps.strip().lower() == "max"):
         return "max"
+    if isinstance(fps, str) and fps.strip().isalpha():
+        raise ArgumentError(f"target_fps must be a number or max, not {brief(fps)}.")
     return None if fps is None else math.ceil(number("target_fps", fps, 1, 1e10))
 
 
@@ -49,29 +51,34 @@ def _budget(budget: Any) -> dict[str, int | str] | None:
     if budget is None:
         return None
     if isinstance(budget, str) and re.search("[=:]", budget):  # A comma may also group digits.
-        pairs = [
-            re.split("[=:]", pair, maxsplit=1) for pair in re.split(r"[,; ]+(?=[A-Za-z])", budget)
-        ]
-        budget = {pair[0]: pair[-1] for pair in pairs}
-    if not isinstance(budget, Mapping):
+        words = re.split(r"[,; ]+(?=[A-Za-z])", budget.strip(",; "))
+        pairs = [re.split("[=:]", word, maxsplit=1) for word in words]
+        keys, values = [pair[0] for pair in pairs], [pair[-1] for pair in pairs]
+    elif isinstance(budget, Mapping):
+        keys, values = list(budget), list(budget.values())
+    else:
         share = _amount("budget", budget)
         if share == 1 or isinstance(share, str):
             return dict.fromkeys(RESOURCES, "100%" if share == 1 else share)
-        budget = {"": budget}
-    names = [_RESOURCE_NAMES.get(str(key).strip().upper().removesuffix("S")) for key in budget]
+        keys, values = [], []
+    names = [_RESOURCE_NAMES.get(str(key).strip().upper().removesuffix("S")) for key in keys]
     if not names or None in names:
         raise ArgumentError(
             f"budget must be a share of the board such as 50%, or the most of any of "
             f"{', '.join(RESOURCES)}, as in LUT=50%,DSP=100."
         )
-    amounts = zip(filter(None, names), budget.values(), strict=True)
+    if twice := [name for name in RESOURCES if names.count(name) > 1]:
+        raise ArgumentError(f"budget gives {twice[0]} twice. Keep one.")
+    amounts = zip(filter(None, names), values, strict=True)
     return {name: _amount(f"{name} of budget", amount) for name, amount in amounts}
 
 
 def _amount(what: str, amount: Any) -> int | str:
     if isinstance(amount, str) and amount.strip().endswith("%"):
         return f"{number(f'{what}, in percent,', amount.strip()[:-1], 0, 100):g}%"
-    value = number(what, amount, 0, 1e9)
+    # `number` reads groups of digits only where the value cannot be a fraction.
+    is_grouped = isinstance(amount, str) and re.match(r" *[1-9]\d*[, ']\d{3}", amount)
+    value = number(what, amount, 1 if is_grouped else 0, 1e9)
     return f"{100 * value:g}%" if 0 < value < 1 else integer(what, value, 0)
 
 

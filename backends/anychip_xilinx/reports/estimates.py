@@ -1,6 +1,7 @@
 """FINN's estimates beside the board's limits: what it computes, but does not check."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,15 @@ from anychip import ModelError
 from anychip.hal import Table
 from anychip_xilinx.boards import CROWDED, RESOURCES, SHELL, Board
 from anychip_xilinx.reports.units import Unit, problems_of
+
+_PART_TITLE = "Speed of the FPGA's {} of the work alone (estimated)"
+
+
+def part_on_chip(tables: Sequence[Table]) -> str | None:
+    """From a bundle's tables: the FPGA's share of the work, if the host has matrix layers too."""
+    pattern = "(.+)".join(map(re.escape, _PART_TITLE.split("{}")))
+    matches = (re.fullmatch(pattern, table.title) for table in tables)
+    return next((match[1] for match in matches if match), None)
 
 
 @attrs.frozen
@@ -70,9 +80,9 @@ class Estimates:
             )
         elif isinstance(target, int) and self.fps < target:
             cause = f"{name} takes {cycles:,} cycles, and can be folded no further"
-            cure = (
-                "Use a larger board or budget, or fewer bits" if shortfall else "Shorten clock_ns"
-            )
+            cure = "Shorten clock_ns, or leave that layer out of `folding` if it is there"
+            if shortfall:
+                cure = "Use a larger board or budget, or fewer bits"
             yield (
                 f"target_fps={target:,} is missed: the estimate is {self.fps:,.0f} a second, as "
                 f"{shortfall or cause}. {cure}."
@@ -124,8 +134,7 @@ class Estimates:
             columns = ["Frames a second", "Latency in ns", "Bottleneck"]
             return Table("Speed (estimated)", columns, [row])
         columns = ["The model's rate", "This part's rate", "Its latency in ns", "Its bottleneck"]
-        title = f"Speed of the FPGA's {part} of the work alone (estimated)"
-        return Table(title, columns, [["set by the host", *row]])
+        return Table(_PART_TITLE.format(part), columns, [["set by the host", *row]])
 
     def _describe_excess(
         self, limits: Mapping[str, float], shown: Mapping[str, float] | None = None

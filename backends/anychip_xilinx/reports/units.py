@@ -10,6 +10,7 @@ from anychip_xilinx.boards import Board
 
 _WIDEST_HLS_WORD = 8191  # ap_uint's limit
 _MOST_HLS_FOLDS = 1024  # of a dense layer's input
+_LEAST_WINDOW_WORDS = 3  # With fewer, FINN takes the logarithm of 0 for its counters' width.
 _BITS_IN_A_LUT = 2  # of a comparison: a six-input LUT feeds the carry chain with two pairs
 
 
@@ -51,13 +52,16 @@ class Unit:
         return max(self.cycles, self.dma_cycles(board))
 
     def converter_bits(self, others: Mapping[str, "Unit"]) -> Iterator[tuple[str, int]]:
-        """Each source with another width, and the word that converts between the two."""
+        """Each source among `others` with another width, and the word that joins the two."""
         for source, bits in zip(self.sources, self.input_bits, strict=True):
-            if source and others[source].output_bits != bits:
+            if source and source in others and others[source].output_bits != bits:
                 yield source, math.lcm(others[source].output_bits, bits)
 
     def problems(self, others: Mapping[str, "Unit"]) -> Iterator[str]:
-        """Why FINN or Vivado would fail on it, or build what gives wrong results."""
+        """Why FINN or Vivado would fail on it, or build what gives wrong results.
+
+        Of its sources, only those among `others` are looked at.
+        """
         name, simd = self.name, self.folding.get("SIMD", 1)
         if "_hls" in name:
             widths = max(self.input_bits), self.output_bits, self.weight_bits
@@ -66,6 +70,11 @@ class Unit:
                     yield f"The {stream} stream of {name} has {bits:,} bits, past HLS's 8,191"
             if self.columns > simd * _MOST_HLS_FOLDS:
                 yield f"HLS needs {name}'s SIMD to be 1/1024 of its inputs, or more"
+        if name.startswith("ConvolutionInputGenerator") and self.output_words < _LEAST_WINDOW_WORDS:
+            yield (
+                f"FINN cannot generate {name} with under {_LEAST_WINDOW_WORDS} words of output for "
+                "a frame, so it needs a lower SIMD or no parallel_window"
+            )
         if self.is_streamed and math.ceil(self.weight_bits / 4) % 2:
             yield (
                 f"FINN cannot stream {name}'s weights in words of {self.weight_bits} bits, as it "
@@ -78,13 +87,18 @@ class Unit:
                     f"Converting the {others[source].output_bits}-bit stream of {source} for "
                     f"{name} needs a word of {bits:,}, past HLS's 8,191"
                 )
-        if name.startswith(("VVAU", "Pool")) and (generator := self.sources[0]):
+        if name.startswith(("VVAU", "Pool")) and (generator := self.sources[0] or "") in others:
             window = others[generator].folding
             if window["SIMD"] != self.folding["PE"] or (simd > 1 and not window["parallel_window"]):
                 yield (
                     f"{generator} would give {name} its values in the wrong order. Its SIMD must "
                     "be that layer's PE, with parallel_window if that layer has a SIMD"
                 )
+
+
+def cycles_of(units: Sequence[Unit], board: Board) -> int:
+    """Between two frames, which the slowest unit or DMA sets."""
+    return max(unit.frame_cycles(board) for unit in units)
 
 
 def problems_of(units: Sequence[Unit]) -> Iterator[str]:
