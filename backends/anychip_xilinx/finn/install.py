@@ -1,4 +1,4 @@
-"""anychip finn: FINN's own environment, as its pins clash with torch's and TensorFlow's."""
+"""Installs FINN in its own environment, as its pins clash with torch's and TensorFlow's."""
 
 import contextlib
 import os
@@ -32,12 +32,7 @@ _FOR_SYNTHESIS = ("cmake>=4.0.3,<4.1", "matplotlib>=3.10.9,<3.11", "pybind11==3.
 _LOCK_SECONDS = 3600
 
 
-@click.group()
-def command() -> None:
-    """Set up FINN, the compiler for Xilinx FPGAs."""
-
-
-@command.command()
+@click.command()
 @click.option("--synthesis", is_flag=True, help="Also fetch what a build with Vivado needs.")
 def install(synthesis: bool) -> None:
     """Install finn-plus in an environment of its own. Safe to run more than once."""

@@ -1,43 +1,17 @@
 """A report as three charts."""
 
-import importlib.util
 import os
 from typing import Any
 
-from anychip._support.files import atomic_write
-from anychip._support.output_files import head_of
+from anychip._support.plots import plotting
 from anychip.bench.measuring import stage_order
 from anychip.bench.report import Report
-from anychip.errors import ArgumentError, UnavailableError
-
-_FORMATS = ("png", "svg", "pdf")
-_PLOT_BYTES = 1 << 20  # Ours are smaller.
-
-
-def check_can_plot(path: str) -> str:
-    """Gives the file's format."""
-    suffix = os.path.splitext(path)[1].lower().lstrip(".")
-    if suffix not in _FORMATS:
-        raise ArgumentError(f"{path} must end in .png, .svg or .pdf.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UnavailableError("A plot needs Matplotlib: pip install matplotlib")
-    return suffix
-
-
-def is_plot(path: str) -> bool:
-    """Matplotlib signs a PNG or an SVG near its start, and a PDF near its end."""
-    return b"Matplotlib" in head_of(path, _PLOT_BYTES)
 
 
 def plot(report: Report, path: str) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     results = report["results"]
     names = [_label(result) for result in results]
-    with matplotlib.rc_context({"text.parse_math": False}):
-        figure = Figure((14, 4.2), layout="constrained")
-        figure.suptitle(ascii(os.path.basename(report["model"]))[1:-1])
+    with plotting(path, os.path.basename(report["model"]), (14, 4.2)) as figure:
         latency, throughput, stages = figure.subplots(1, 3)
         first_batches = [result["batches"][0] for result in results]
         _plot_latency(latency, names, first_batches)
@@ -49,8 +23,6 @@ def plot(report: Report, path: str) -> None:
             throughput.set_xticks(sizes)
         throughput.set(title="Throughput", xlabel="batch size", ylabel="items a second", ylim=0)
         throughput.legend()
-        with atomic_write(path) as file:
-            figure.savefig(file, format=check_can_plot(path))
 
 
 def _label(result: dict[str, Any]) -> str:

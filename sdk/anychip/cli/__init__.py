@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from anychip._support.command_line import report
 from anychip._version import VERSION
-from anychip.cli._shared import report
 from anychip.cli._signals import unwinding_on_signals
 from anychip.errors import ArgumentError, Error
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Self
 
+from anychip._support.command_line import report
 from anychip.cli import _results
-from anychip.cli._shared import report
 from anychip.cli._signals import uninterrupted
 
 

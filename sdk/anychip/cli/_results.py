@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from anychip.cli._shared import printable
+from anychip._support.command_line import printable
 from anychip.errors import ArgumentError, Error, ModelError
 from anychip.graphs.signature import TensorSpec
 from anychip.postprocess.scores import (

@@ -22,8 +22,8 @@ from rich.progress import (
 from rich.table import Column
 from rich.text import Text
 
+from anychip._support.command_line import note, printable
 from anychip.cli import _drawings, _results
-from anychip.cli._shared import note, printable
 from anychip.cli._signals import uninterrupted
 from anychip.errors import DeviceError, Error
 from anychip.evaluation import video_inputs

@@ -3,10 +3,7 @@ from typing import Any
 
 import click
 
-from anychip._support.device_spec import DeviceSpec
-from anychip._support.numbers import whole_numbers
-from anychip._support.output_files import check_output
-from anychip.cli._shared import (
+from anychip._support.command_line import (
     backends_option,
     compile_option,
     json_option,
@@ -19,6 +16,9 @@ from anychip.cli._shared import (
     showing_steps,
     task_option,
 )
+from anychip._support.device_spec import DeviceSpec
+from anychip._support.numbers import whole_numbers
+from anychip._support.plots import check_plot
 from anychip.imaging.recipe import as_recipe
 
 _MAX_BATCH_SIZE = 1 << 20
@@ -83,8 +83,7 @@ def command(
     specs = list(map(DeviceSpec.parse, backends)) or [DeviceSpec.parse()]
     earlier = read_baseline(baseline, specs) if baseline else None
     if plot:
-        plotting.check_can_plot(plot)
-        check_output(plot, "a plot", plotting.is_plot, [model, *input_files.expand(inputs)])
+        check_plot(plot, [model, *input_files.expand(inputs)])
     with showing_steps():
         recipe = as_recipe(preprocess) if preprocess else None
         settings["task"] = as_task(task) if task else None

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import anychip
-from anychip._support.output_files import check_output
-from anychip.cli._shared import (
+from anychip._support.command_line import (
     backends_option,
     compile_option,
     json_option,
@@ -18,6 +17,7 @@ from anychip.cli._shared import (
     showing_steps,
     task_option,
 )
+from anychip._support.output_files import check_output
 
 if TYPE_CHECKING:
     from anychip.comparison import Difference

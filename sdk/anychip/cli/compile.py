@@ -4,18 +4,11 @@ import click
 
 import anychip
 from anychip._support.archives import names_in_zip
+from anychip._support.command_line import printable
 from anychip._support.output_files import check_output, head_of
 from anychip.bundles.bundle import MANIFEST_FILE
 from anychip.cli._models import ModelArgument
-from anychip.cli._shared import (
-    backend_option,
-    compile_option,
-    console,
-    preprocess_option,
-    printable,
-    showing_steps,
-    task_option,
-)
+from anychip.hal import compile_flags, showing_progress
 
 
 def is_bundle_file(path: str) -> bool:
@@ -28,11 +21,8 @@ def is_bundle_file(path: str) -> bool:
 @click.command()
 @click.argument("model")
 @click.option("--output", "-o", required=True, metavar="BUNDLE", help="The file to write.")
-@backend_option
-@preprocess_option
-@task_option
+@compile_flags
 @click.option("--labels", metavar="FILE", help="The task's class names.  [default: the model's]")
-@compile_option
 def command(
     model: str,
     output: str,
@@ -50,7 +40,7 @@ def command(
         argument.require_metadata(
             f"--labels is for a task, and {model} has none. Pass --task FORMAT."
         )
-    with showing_steps(), console(stderr=True).status("Compiling"):
+    with showing_progress("Compiling"):
         bundle = anychip.compile(
             argument.source,
             backend=backend,

@@ -6,7 +6,7 @@ import click
 from rich.filesize import decimal
 
 import anychip
-from anychip.cli._shared import json_option, print_json, print_table, printable, report
+from anychip._support.command_line import json_option, print_json, print_table, printable, report
 
 if TYPE_CHECKING:
     from anychip.data import Inspection

@@ -1,7 +1,7 @@
 import click
 
 import anychip
-from anychip.cli._shared import printable, showing_steps
+from anychip._support.command_line import printable, showing_steps
 
 
 @click.command()

@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 import anychip
+from anychip._support.command_line import backends_option, json_option, print_json, print_table
 from anychip._support.processes import call_in_subprocess
 from anychip._support.progress_bar import bar
-from anychip.cli._shared import backends_option, json_option, print_json, print_table
 from anychip.registry import backend_names
 
 _CHECK_SECONDS = 1800  # It compiles twice, and atc is slow on a small board.

@@ -4,8 +4,8 @@ from typing import get_args
 import click
 
 import anychip
+from anychip._support.command_line import backend_option, printable
 from anychip._support.output_files import check_output, head_of
-from anychip.cli._shared import backend_option, printable
 from anychip.imaging.colour import ALPHAS, Alpha
 from anychip.imaging.formats import SIGNATURE_BYTES, codec_of
 from anychip.imaging.geometry import Align

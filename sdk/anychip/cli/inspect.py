@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 import anychip
+from anychip import hal
+from anychip._support.command_line import json_option, print_json, print_table
 from anychip.bundles.bundle import with_analysis
-from anychip.cli._shared import json_option, print_json, print_table, printable
 from anychip.graphs.quantization.ranges import Quantization
 
 
@@ -50,8 +51,8 @@ def command(bundle: str, as_json: bool) -> None:
         ]
     )
     for table in loaded.tables:
-        click.echo(f"\n{printable(table.title)}")
-        print_table([*map(tuple, table.rows)], *map(printable, table.columns))
+        click.echo()
+        hal.print_table(table)
 
 
 def _show_vendor_file(inspector: EntryPoint, path: str, as_json: bool) -> None:

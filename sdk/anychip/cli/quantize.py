@@ -4,9 +4,7 @@ import attrs
 import click
 
 import anychip
-from anychip._support.output_files import check_output
-from anychip.cli._models import ModelArgument
-from anychip.cli._shared import (
+from anychip._support.command_line import (
     backend_option,
     compile_option,
     json_option,
@@ -18,6 +16,8 @@ from anychip.cli._shared import (
     showing_steps,
     task_option,
 )
+from anychip._support.output_files import check_output
+from anychip.cli._models import ModelArgument
 from anychip.cli.compile import is_bundle_file
 
 

@@ -9,11 +9,11 @@ import attrs
 import click
 
 import anychip
+from anychip._support.command_line import json_option, note, preprocess_option, share, task_option
 from anychip._support.progress_bar import bar
 from anychip.cli import _drawings, _results, _videos
 from anychip.cli._models import ModelArgument
 from anychip.cli._printing import Printer
-from anychip.cli._shared import json_option, note, preprocess_option, share, task_option
 from anychip.evaluation import input_files
 from anychip.graphs.signature import class_count_of
 from anychip.tasks.task import AUTO

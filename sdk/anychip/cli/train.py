@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import anychip
+from anychip._support.command_line import backend_option, key_values, printable, showing_steps
 from anychip._support.files import check_replaceable
-from anychip.cli._shared import backend_option, key_values, printable, showing_steps
 
 if TYPE_CHECKING:
     from anychip.training import Run

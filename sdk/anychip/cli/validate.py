@@ -7,7 +7,7 @@ import attrs
 import click
 
 import anychip
-from anychip.cli._shared import (
+from anychip._support.command_line import (
     backends_option,
     json_option,
     preprocess_option,

@@ -25,6 +25,7 @@ from anychip._support.documents import read_document
 from anychip._support.files import using_scratch
 from anychip._support.frameworks import Framework
 from anychip._support.numbers import number, whole_numbers
+from anychip._support.plots import check_plot, plotting
 from anychip._support.processes import PASSWORD_VARIABLE, running_tool
 from anychip._support.progress import progress
 from anychip._support.records import structure
@@ -43,6 +44,7 @@ from anychip.hal.analysis import rows_of
 from anychip.hal.artifact import Artifact
 from anychip.hal.backend import Backend
 from anychip.hal.capabilities import Capabilities, Operation, Refused, Resampling, Unsupported
+from anychip.hal.commands import compile_flags, print_table, showing_progress
 from anychip.hal.dlpack import LiveModule
 from anychip.hal.driver import Driver
 from anychip.hal.executable import Executable
@@ -131,9 +133,11 @@ __all__ = [
     "VideoSettings",
     "Yuv",
     "brief",
+    "check_plot",
     "check_triton_can_load",
     "choice",
     "choices_for",
+    "compile_flags",
     "first_line",
     "flag",
     "in_channels",
@@ -141,11 +145,14 @@ __all__ = [
     "mostly_differ",
     "number",
     "outputs_agree",
+    "plotting",
+    "print_table",
     "progress",
     "read_document",
     "rows_of",
     "running_tool",
     "scratch_folder",
+    "showing_progress",
     "span",
     "split_batch",
     "structure",
