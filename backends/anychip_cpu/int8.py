@@ -19,6 +19,9 @@ _QUANTISED = (b"uantize", b"Integer", b"QLinear", b"QGemm", b"QAttention")
 _KEEP_FLOAT_WEIGHTS = frozenset({"WeightBiasQuantization"})
 # This one adds pairs. At opset 21 it makes signed ones that ONNX Runtime then cannot load.
 _KEEP_PAIRS = frozenset({"QDQPropagationTransformer"})
+# They round float biases to the sums' step, and activations to 8 bits. With few levels, that shows.
+_KEEP_ARITHMETIC = _KEEP_FLOAT_WEIGHTS | {"QDQSelectorActionTransformer"}
+_CLIP = b"\x04Clip"
 _AVERAGE_POOL = b"\x0bAveragePool"  # with its length, as protobuf stores it, to pass over others
 _PROBE = """<ir_version: 7, opset_import: ["": 13]>
 probe (uint8[4, 32] a, int8[32, 32] b) => (int32[4, 32] sums) { sums = MatMulInteger(a, b) }"""
@@ -53,8 +56,28 @@ def exact(model: bytes, *, qdq: bool = True) -> Exact:
 
 
 def harmful_optimizers(model: bytes) -> frozenset[str]:
-    """Those that would change a model from `anychip.quantize`, on any processor or provider."""
-    return _KEEP_FLOAT_WEIGHTS | _KEEP_PAIRS if FROM_RANGES.encode() in model else frozenset()
+    """Those that would change a model's results, on any processor or provider."""
+    if FROM_RANGES.encode() in model:
+        return _KEEP_FLOAT_WEIGHTS | _KEEP_PAIRS
+    return _KEEP_ARITHMETIC if _has_narrow_activations(model) else frozenset()
+
+
+def _has_narrow_activations(model: bytes) -> bool:
+    """Brevitas writes a quantiser of under 8 bits as a pair with a Clip inside."""
+    if _CLIP not in model or b"QuantizeLinear" not in model:
+        return False
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        graph = onnx.load_model_from_string(model).graph
+    except DecodeError:  # ONNX Runtime will explain it.
+        return False
+    constants = {tensor.name for tensor in graph.initializer}
+    constants |= {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    quantisers = [node for node in graph.node if node.op_type == "QuantizeLinear"]
+    codes = {node.output[0] for node in quantisers if node.input[0] not in constants}
+    return any(node.op_type == "Clip" and node.input[0] in codes for node in graph.node)
 
 
 @functools.cache

@@ -79,7 +79,8 @@ def _run_on(cpu: anychip.Device, model: onnx.ModelProto, inputs: Sequence[Array]
         inner.CopyFrom(model)
         inner.graph.ClearField("output")
         inner.graph.output.extend(made.values())
-        loaded = cpu.load(inner, cache=False)
+        # ONNX Runtime's fusions of QDQ pairs round otherwise than the graph says.
+        loaded = cpu.load(inner, cache=False, optimization="none")
         rows = [list(loaded(*(x[None] for x in row))) for row in zip(*inputs, strict=True)]
         tensors.update(zip(made, map(np.concatenate, zip(*rows, strict=True)), strict=True))
     return [tensors[value.name] for value in graph.output]
