@@ -46,6 +46,16 @@ def test_a_version_1_bundle_runs_any_batch_in_fixed_memory(fpga):
     assert simulator.memory_used == 0
 
 
+def test_a_version_2_bundle_has_two_outputs_and_a_tensor_that_goes_around_the_fpga(fpga, device):
+    bundle = anychip.Bundle.load(SAMPLE.with_name("bundle-v2.anychip"))
+    assert json.loads(bundle.files["design.json"])["format_version"] == 2
+    rows = np.random.default_rng(0).normal(size=(50, 2, 4, 4)).astype(np.float32)
+    expected = device.load(anychip.compile(bundle, backend="cpu"))(rows)
+    for actual, wanted in zip(fpga.load(bundle)(rows), expected, strict=True):
+        assert len(np.unique(wanted, axis=0)) > 40
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
 @pytest.mark.usefixtures("short_chunks")
 def test_the_host_packs_and_unpacks_while_the_fpga_works(fpga, mocker):
     model, machine, busy = fpga.load(SAMPLE), fpga.backend.simulator.machine, []

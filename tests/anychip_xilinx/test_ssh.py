@@ -256,7 +256,7 @@ def test_host_layers_that_need_more_are_told_at_deploy(board, caplog):
         **{"design.json": json.dumps(design).encode(), stage.spec["file"]: stage.data}
     )
     board.deploy(bundle, "heavy")
-    assert "also needs ONNX Runtime there, for Erf_0" in caplog.text
+    assert "also needs ONNX Runtime there, for Erf 'Erf_0'" in caplog.text
 
 
 def test_a_stall_and_a_lost_board_are_errors_on_the_laptop(tmp_path):

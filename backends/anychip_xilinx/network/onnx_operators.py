@@ -34,7 +34,8 @@ def _batch_norm(build: Builder, norm: onnx.NodeProto) -> str | None:
     sides = (-1,) + (1,) * (len(build.shape(norm.input[0])) - 2)
     gamma, beta, mean, variance = (build.constant(name).reshape(sides) for name in norm.input[1:])
     gain = gamma / np.sqrt(variance + attributes_of(norm).get("epsilon", 1e-5))
-    return build("Add", build("Mul", norm.input[0], gain), beta - mean * gain)
+    # In this order, a sum that equals the mean gives exactly beta.
+    return build("Add", build("Mul", build("Sub", norm.input[0], mean), gain), beta)
 
 
 def _cast(build: Builder, cast: onnx.NodeProto) -> str | None:

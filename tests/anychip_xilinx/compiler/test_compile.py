@@ -19,6 +19,7 @@ from anychip_xilinx.streamlining.layers import in_order
 from tests.anychip_xilinx import networks
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu
 from tests.anychip_xilinx.streamlining.helpers import streamlined
+from tests.anychip_xilinx.streamlining.random_graphs import RandomGraph
 
 RNG = np.random.default_rng(0)
 
@@ -67,11 +68,11 @@ def test_host_layers_streamed_weights_and_a_missed_target(fpga, caplog):
         module, bundle = built(networks.half_float, inputs, folding=folding, target_fps="5e7")
     check(fpga, module, bundle, inputs, tolerance=1e-6)
     for message in (
-        "The FPGA does 23.4% of the model's multiply-adds, in 3 of its 4 matrix layers.",
+        "The FPGA does 53.8% of the model's multiply-adds, in 3 of its 4 matrix layers.",
         "Conv '0' stays on the host, as the model's input has no integer type.",
-        "After the FPGA, the host runs the last scale, Softplus '11'.",
+        "After the FPGA, the host runs the last scale, Gemm '10', Softplus '11'.",
         "need ONNX Runtime, as NumPy does not cover Softplus '11'",
-        "target_fps=50,000,000 is not met: the FPGA does only 23.4% of the work",
+        "target_fps=50,000,000 is not met: the FPGA does only 53.8% of the work",
         ": check fit\n",
     ):
         assert message in caplog.text
@@ -101,7 +102,7 @@ def test_a_network_as_tutorials_write_it_is_all_on_the_fpga(fpga):
 
 
 def test_integer_layers_that_differ_from_the_model_are_noticed():
-    source = streamlined(plain.quantised())
+    source = streamlined(RandomGraph(0).model)
     assert not list(cross_check.notes(source))
     product = next(n for n in in_order(source.partition.outputs) if n.kind == "product")
     product.values = -product.values

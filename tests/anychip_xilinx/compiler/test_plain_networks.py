@@ -8,6 +8,7 @@ from torch import nn
 
 import anychip
 from anychip.cli import main
+from anychip.testing import networks as plain
 from tests.anychip_xilinx import networks, plain_networks
 from tests.anychip_xilinx.plain_networks import conv, qnn, relu
 from tests.helpers import slow
@@ -81,3 +82,22 @@ def test_a_layer_that_stays_behind_has_its_name_cause_and_cure(tmp_path):
     ):
         assert words in shown
     assert "Frames a second" not in shown
+
+
+def test_same_padding_with_a_stride_keeps_the_batch_open(device):
+    build = lambda: nn.Sequential(qnn.QuantIdentity(), conv(3, 4, 3, 2, padding="same"))  # noqa: E731
+    inputs = images(20, 8)
+    module = networks.calibrated(build, inputs)
+    bundle = anychip.compile(module, backend=BACKEND, example=inputs[:2])
+    check_equal_to_brevitas(module, bundle, inputs)
+    actual = device.load(anychip.compile(bundle, backend="cpu"))(inputs)[0]
+    np.testing.assert_allclose(actual, networks.answers(module, inputs), atol=1e-5)
+
+
+def test_an_export_whose_output_sides_are_names(fpga):
+    model = plain.quantised()
+    for at, dim in enumerate(model.graph.output[0].type.tensor_type.shape.dim):
+        dim.dim_param = f"unknown_{at}"
+    inputs = np.random.default_rng(0).integers(-8, 8, (9, 2, 6, 6)).astype(np.float32)
+    loaded = fpga.load(model, input_type="int4")
+    np.testing.assert_array_equal(loaded(inputs)[0], plain.quantised_scores(inputs))

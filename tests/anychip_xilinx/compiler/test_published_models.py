@@ -10,18 +10,31 @@ from click.testing import CliRunner
 
 import anychip
 from anychip.cli import main
+from anychip_xilinx.finn import locate
 from tests.anychip_xilinx import networks
 from tests.anychip_xilinx.helpers import on_cpu
 from tests.helpers import slow
 from tests.loopback import served
 
 REPORTS = ["estimate_layer_cycles", "estimate_layer_resources", "estimate_network_performance"]
+REPORTS += ["auto_folding_config"]
 
 
 def check_reports(bundle, folder):
-    for name in (*REPORTS, "auto_folding_config"):
-        expected = json.loads((folder / f"{name}.json").read_bytes())
-        assert json.loads(bundle.files[f"report/{name}.json"]) == expected
+    """FINN's own flow gives a flatten a unit, which only adds to the latency."""
+    ours, finns = (
+        {name: json.loads(read(f"{name}.json")) for name in REPORTS}
+        for read in (lambda n: bundle.files[f"report/{n}"], lambda n: (folder / n).read_bytes())
+    )
+    flatten = finns["estimate_layer_cycles"].get("Reshape_rtl_0", 0)
+    performance = finns["estimate_network_performance"]
+    performance["critical_path_cycles"] -= flatten
+    performance["estimated_latency_ns"] -= 10 * flatten
+    if performance["max_cycles_node_name"] == "Reshape_rtl_0":  # The next unit is as slow.
+        performance["max_cycles_node_name"] = "Thresholding_rtl_0"
+    for name in REPORTS:
+        finns[name].pop("Reshape_rtl_0", None)
+        assert ours[name] == finns[name]
 
 
 def intrusion_rows(fpga_data):
@@ -90,3 +103,26 @@ def test_an_old_export_gives_qonnxs_own_logits_on_cpu(fpga_data, bits):
             fpga_data / "models" / f"tfc_{bits}.onnx", vectors["images"] / np.float32(255)
         )
         np.testing.assert_allclose(actual, vectors[f"logits_{bits}"], atol=1e-6)
+
+
+def test_a_graph_that_finn_has_already_streamlined(fpga, fpga_data):
+    inputs, _, expected = intrusion_rows(fpga_data)
+    rows = np.pad(inputs[:2000], ((0, 0), (0, 7))).astype(np.float32) * 2 - 1
+    model = fpga.load(fpga_data / "golden" / "cybsec_mlp" / "streamlined.onnx")
+    np.testing.assert_array_equal(model(rows)[0][:, 0], expected[:2000])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "on_chip"), [("nn_resize", 4), ("subpixel", 3)])
+def test_the_super_resolution_models_that_come_with_qonnx(kind, on_chip):
+    """The second has no quantiser before its first layer."""
+    file = f"lib/*/site-packages/qonnx/data/onnx/bsd300x3-espcn/{kind}/quant_model.onnx"
+    backend = "xilinx-sim,board=ZCU104"
+    bundle = anychip.compile(next(locate.home().glob(file)), backend=backend)
+    assert bundle.notes[0].endswith(f"in {on_chip} of its 4 matrix layers.")
+    shape = (1, *bundle.signature.inputs[0].shape[1:])
+    image = np.random.default_rng(0).random(shape, np.float32)
+    with anychip.open(backend) as fpga:
+        steps = np.rint(255 * np.abs(fpga.load(bundle)(image)[0] - on_cpu(bundle, image)))
+    assert steps.max() <= 2
+    assert steps.mean() < 0.001

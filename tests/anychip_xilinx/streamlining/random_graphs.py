@@ -1,11 +1,23 @@
 """Seeded QDQ graphs, of all that the FPGA can run, in any order."""
 
 import numpy as np
+import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 from tests.anychip_xilinx.qdq.helpers import parsed
 
 SHAPE = (3, 7, 6)
+INPUTS = (np.random.default_rng(0).integers(-40, 40, (6, *SHAPE)) / 16).astype(np.float32)
+
+
+def literally(model):
+    """Its outputs for INPUTS, from ONNX Runtime with all its rewrites off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return session.run(None, {"x": INPUTS})
 
 
 class RandomGraph:
@@ -13,7 +25,7 @@ class RandomGraph:
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
-        self.model = parsed(f"(float[1, {str(SHAPE)[1:-1]}] x) => () {{ }}", opset=19)
+        self.model = parsed(f"(float[N, {str(SHAPE)[1:-1]}] x) => () {{ }}", opset=19)
         self.shapes = {"x": SHAPE}
         self.quantised = [self.quantise("x")]
         moves = [self.layer, self.layer, self.residual, self.concat, self.pool, self.enlarge]
@@ -23,7 +35,7 @@ class RandomGraph:
         outputs = [self.pick([self.dense, self.conv])(self.quantised[-1])]
         outputs += [self.conv(self.pick(self.quantised))] * self.pick([0, 0, 1])
         for name in outputs:
-            value = helper.make_tensor_value_info(name, 1, (1, *self.shapes[name]))
+            value = helper.make_tensor_value_info(name, 1, ("N", *self.shapes[name]))
             self.model.graph.output.append(value)
 
     def pick(self, choices):
@@ -43,9 +55,17 @@ class RandomGraph:
         self.shapes[name] = shape or self.shapes.get(names[0])
         return name
 
+    def values(self, x):
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        model.graph.output.add(name=x)
+        return literally(model)[0]
+
     def quantise(self, x):
-        scale, zero = self.pick([0.25, 0.5, 0.375, 0.625]), np.int8(self.pick([0, 0, 0, 3, -2]))
+        """With a scale that suits the values, so that the outputs depend on the input."""
         low, high = self.pick([(0, 1), (0, 3), (-1, 1), (-8, 7), (0, 15), (-2, 9), (-128, 127)])
+        step = (np.abs(self.values(x)).mean() or 1) * 2 / high
+        scale = 2.0 ** int(np.log2(step) // 1) * self.pick([1, 1.25, 1.5])
+        zero = np.int8(self.pick([0, 0, 0, 3, -2]))
         codes = self.node("QuantizeLinear", x, scale, zero)
         if high < 127:
             codes = self.node("Clip", codes, np.int8(low + zero), np.int8(high + zero))
@@ -81,6 +101,9 @@ class RandomGraph:
         )
 
     def activate(self, x):
+        x = self.node(
+            "Sub", x, np.quantile(self.values(x), 0.5, (0, 2, 3), method="lower")[:, None, None]
+        )
         if self.pick([False, True]):
             x = self.node("Mul", x, self.by_channel(x, [0.5, 1.0, -0.5, -1.0]))
         op, operands, attributes = self.pick(

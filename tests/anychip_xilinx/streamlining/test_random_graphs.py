@@ -1,23 +1,23 @@
 """Random graphs, beside ONNX Runtime with all its rewrites off."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import anychip
 from tests.anychip_xilinx.streamlining.helpers import run_design, streamlined
-from tests.anychip_xilinx.streamlining.random_graphs import SHAPE, RandomGraph
-
-INPUTS = (np.random.default_rng(0).integers(-40, 40, (6, *SHAPE)) / 16).astype(np.float32)
+from tests.anychip_xilinx.streamlining.random_graphs import INPUTS, RandomGraph, literally
 
 
 def check(model, outputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    rows = [session.run(None, {"x": row[None]}) for row in INPUTS]
-    for actual, expected in zip(outputs, zip(*rows, strict=True), strict=True):
-        np.testing.assert_allclose(actual, np.concatenate(expected), 1e-6, 1e-5, strict=True)
+    for actual, expected in zip(outputs, literally(model), strict=True):
+        np.testing.assert_allclose(
+            actual, expected, atol=1e-6 * np.abs(expected).max(), strict=True
+        )
+
+
+def test_most_of_the_graphs_depend_on_their_input():
+    outputs = [literally(RandomGraph(seed).model)[0] for seed in range(20)]
+    assert sum(len(np.unique(rows, axis=0)) == len(INPUTS) for rows in outputs) >= 16
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -26,6 +26,12 @@ def test_the_integer_layers_give_the_models_results(device, seed):
     source = streamlined(model)
     assert not [matrix for matrix in source.partition.matrices if matrix.obstacle]
     check(model, run_design(device, source, INPUTS))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cpu_keeps_the_float_biases_of_a_model_with_few_bits(device, seed):
+    model = RandomGraph(seed).model
+    check(model, device.load(model, cache=False)(INPUTS))
 
 
 @pytest.mark.slow
