@@ -98,4 +98,4 @@ def _remarks(result: Sweep) -> Iterator[str]:
         )
     else:
         yield "To build for one of these rates, compile with the same options and target_fps=RATE."
-        yield "That keeps FINN's own folding if it fits, whose resources may differ from these."
+        yield "That keeps FINN's own folding where it does well enough, so resources may differ."

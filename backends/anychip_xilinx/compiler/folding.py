@@ -26,21 +26,31 @@ class Folder:
     options: Mapping[str, Any]
     shortfall: str = ""  # why a target is missed, if more room would help
     tables: list[Table] = attrs.Factory(list)
+    _finns_will_do: bool = False
 
     def wants_choices(self, described: Sequence[Mapping[str, Any]]) -> bool:
-        """FINN's own folding stands if it is sound, is quick enough and fits."""
+        """FINN's own folding stands if it is sound, is quick enough and is likely to route."""
         design = [Unit(**fields) for fields in described]
-        is_slow = cycles_of(design, self.board) > self._most_cycles
-        return is_slow or any(problems_of(design)) or not self._hard_limits().allow(design)
+        is_quick = cycles_of(design, self.board) <= self._most_cycles
+        is_sound = not any(problems_of(design))
+        self._finns_will_do = is_quick and is_sound and self._hard_limits().allow(design)
+        return not (self._finns_will_do and self._uncrowded(is_cautious=False).allow(design))
 
     def choose(self, described: Sequence[Any]) -> dict[str, Mapping[str, Any]]:
-        """Each unit's settings. If nothing fits they are the smallest, for the error to quote."""
+        """Each unit's settings, or none to keep FINN's.
+
+        If nothing fits they are the smallest design's, for the error to quote.
+        """
         groups = [[[Unit(**unit) for unit in units] for units in group] for group in described]
         search = Search(self.board, groups)
-        tiers = [*self._tiers()[:-1], self._hard_limits()]
+        tiers = [self._uncrowded(is_cautious=True)]
+        if not self._finns_will_do:
+            tiers += [*self._tiers()[:-1], self._hard_limits()]
         fitting = (search.cheapest(self._most_cycles, limits) for limits in tiers)
-        design = next(filter(None, fitting), None) or self._fastest(search)
-        return {unit.name: unit.folding for unit in design}
+        design = next(filter(None, fitting), None)
+        if not (design or self._finns_will_do):
+            design = self._fastest(search)
+        return {unit.name: unit.folding for unit in design or ()}
 
     def _fastest(self, search: Search) -> Design:
         for limits in self._tiers():
@@ -50,9 +60,11 @@ class Folder:
             design = search.smallest(limits)
         if not design:
             return []
+        cycles = cycles_of(design, self.board)
+        design = search.cheapest(cycles, self._uncrowded(is_cautious=True)) or design
         if self.options["target_fps"] == "max":
             self.tables.append(self._sweep_table(search.sweep(design, limits)))
-        elif cycles_of(design, self.board) > search.least_cycles:
+        elif cycles > search.least_cycles:
             self.shortfall = "no folding that fits is so quick"
         return design
 
@@ -73,6 +85,11 @@ class Folder:
         usual = usual_limits(self.board, self.options["budget"])
         whole = _limited(self.board.room, budget_on(self.board, self.options["budget"]))
         return [Limits(usual, True), Limits(usual, False), Limits(whole, False)]
+
+    def _uncrowded(self, is_cautious: bool) -> Limits:
+        """What is likely to route, even where the budget allows more."""
+        budget = budget_on(self.board, self.options["budget"])
+        return Limits(_limited(usual_limits(self.board, None), budget), is_cautious)
 
     def _hard_limits(self) -> Limits:
         """Past these, the design is refused."""

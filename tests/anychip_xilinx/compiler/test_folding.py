@@ -15,7 +15,7 @@ from anychip_xilinx.compiler.folding import SWEEP_TITLE, Folder
 from anychip_xilinx.compiler.knapsack import pack
 from anychip_xilinx.compiler.options import DEFAULTS, settle
 from anychip_xilinx.reports.units import Unit, problems_of
-from tests.anychip_xilinx import networks
+from tests.anychip_xilinx import networks, plain_networks
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu, sample_rows
 from tests.helpers import slow
 
@@ -151,6 +151,22 @@ def test_max_leaves_room_for_the_comparators_that_finn_does_not_count():
     assert chosen(groups, folder(board_named("Pynq-Z1"), target_fps="max")) == groups[0][2]
 
 
+@pytest.mark.parametrize(("finns", "other", "kept"), [(20, 5, 0), (36, 5, 1), (36, 34, 0)])
+def test_finns_folding_gives_way_only_if_it_is_crowded_and_another_is_not(finns, other, kept):
+    group = [[unit("u", [None], n, 10, DSP=count)] for n, count in enumerate([finns, other])]
+    board = Board("Small", "7z020clg400", (53_200, 280, 0, 40))
+    chooser = folder(board, target_fps=1000)
+    settings = chooser.choose([group]) if chooser.wants_choices(group[0]) else {}
+    assert settings.get("u", {"PE": 0})["PE"] == kept
+
+
+def test_a_large_budget_is_not_spent_for_no_gain():
+    crowded = unit("u", [None], 0, 10, LUT=35_000)
+    spread = unit("u", [None], 1, 10, LUT=20_000, DSP=150)
+    chooser = folder(board_named("Pynq-Z1"), budget="100%")
+    assert chosen([[[crowded], [spread]]], chooser) == [spread]
+
+
 @pytest.mark.parametrize(("board", "is_short"), [("Pynq-Z1", True), ("ZCU111", False)])
 def test_a_miss_is_laid_on_the_board_only_if_a_quicker_folding_exists(board, is_short):
     chooser = folder(board_named(board), target_fps=1e9)
@@ -219,6 +235,19 @@ def test_max_on_a_window_as_large_as_its_image():
     module = networks.calibrated(build, inputs)
     bundle = anychip.compile(module, backend="xilinx-sim", example=inputs, target_fps="max")
     check_equals_cpu(bundle, inputs)
+
+
+@pytest.mark.slow
+def test_max_on_a_unet_takes_a_pixel_in_each_cycle():
+    inputs = np.random.default_rng(0).normal(size=(20, 3, 16, 16)).astype(np.float32)
+    module = networks.calibrated(plain_networks.UNet, inputs)
+    backend = "xilinx-sim,board=ZCU104"
+    smallest = anychip.compile(module, backend=backend, example=inputs[:2])
+    fastest = anychip.compile(smallest, backend=backend, target_fps="max")
+    assert rate_of(fastest) == HERTZ // (18 * 18 + 2)  # of the padded image
+    with anychip.open(f"{backend},strict=true") as fpga:
+        outputs = [fpga.load(bundle)(inputs)[0] for bundle in (fastest, smallest)]
+    np.testing.assert_array_equal(*outputs)
 
 
 def test_the_intrusion_mlp_at_max(fpga_data):
