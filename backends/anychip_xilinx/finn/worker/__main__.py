@@ -49,8 +49,11 @@ def list_steps(job: dict[str, Any]) -> list[Step]:
 
     from . import amd, datatypes, folding, shell
 
-    steps: list[Step] = [] if environment.is_finn_plus() else [amd.step_use_older_units]
-    steps += [
+    def for_amd(step: Step) -> list[Step]:
+        return [] if environment.is_finn_plus() else [step]
+
+    steps: list[Step] = [
+        *for_amd(amd.step_use_older_units),
         datatypes.step_set_datatypes,
         finns["step_specialize_layers"],
         finns["step_target_fps_parallelization"],
@@ -58,9 +61,11 @@ def list_steps(job: dict[str, Any]) -> list[Step]:
         folding.step_check_folding(job),
         finns["step_apply_folding_config"],
         datatypes.step_clip_thresholds,
+        *for_amd(amd.step_widen_sums),
         folding.step_choose_folding(job),
         finns["step_generate_estimate_reports"],
         step_check_fit,
+        *for_amd(amd.step_convert_widths),
     ]
     start = default_build_dataflow_steps.index("step_generate_estimate_reports") + 1
     *with_vivado, driver, package = default_build_dataflow_steps[start:]

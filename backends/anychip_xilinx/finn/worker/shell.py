@@ -24,10 +24,15 @@ from . import hex_words
 def step_generate_code(model: Any, config: Any) -> Any:
     """It gives the partitions that a real build does, with the least FIFOs and no IP."""
     part = pynq_part_map[config.board]
+
+    def with_code(graph: Any) -> Any:
+        with hex_words.in_place_of_finns():
+            return graph.transform(PrepareIP(part, config.synth_clk_period_ns))
+
+    for step in (InsertDWC(), InsertFIFO(create_shallow_fifos=True), SpecializeLayers(part)):
+        model = model.transform(step).transform(GiveUniqueNodeNames())
+    model = with_code(model)  # A partition would lack the weights that come by DMA.
     for step in (
-        InsertDWC(),
-        InsertFIFO(create_shallow_fifos=True),
-        SpecializeLayers(part),
         InsertIODMA(pynq_native_port_width[config.board]),
         InsertDWC(),
         SpecializeLayers(part),
@@ -45,9 +50,7 @@ def step_generate_code(model: Any, config: Any) -> Any:
             name, writers = f"odma{writers}", writers + 1
         getCustomOp(node).set_nodeattr("instance_name", name)
         path = getCustomOp(node).get_nodeattr("model")
-        kernel = ModelWrapper(path).transform(GiveUniqueNodeNames(f"{node.name}_"))
-        with hex_words.in_place_of_finns():
-            kernel.transform(PrepareIP(part, config.synth_clk_period_ns)).save(path)
+        with_code(ModelWrapper(path).transform(GiveUniqueNodeNames(f"{node.name}_"))).save(path)
     return model
 
 
