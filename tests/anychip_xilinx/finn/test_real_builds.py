@@ -12,8 +12,10 @@ import anychip
 from anychip_xilinx import bitstream
 from anychip_xilinx.boards import board_named
 from anychip_xilinx.reports.synthesis import Synthesis
+from tests.anychip_xilinx.finn.models import accelerator_of, two_headed
 from tests.anychip_xilinx.finn.stand_ins.tools import TIMING
 from tests.anychip_xilinx.helpers import SAMPLE, bitfile_for
+from tests.helpers import slow
 
 REAL = "xilinx,board=Pynq-Z1"
 
@@ -43,12 +45,66 @@ def test_a_whole_build_keeps_its_reports_and_tells_of_a_missed_clock(stand_in_vi
 
 
 def check_the_runner_finds_its_blocks(bundle):
-    design = json.loads(bundle.files["design.json"])["accelerator"]
+    design = accelerator_of(bundle)
     wanted = [stream["dma"] for stream in design["inputs"] + design["outputs"]]
     weights = [name for name in bundle.files if name.endswith(".dat")]
     wanted += [f"StreamingDataflowPartition_{Path(name).name.split('_')[0]}" for name in weights]
     hwh = bundle.files["deploy/bitfile/finn-accel.hwh"].decode()
     assert set(wanted) <= set(re.findall(r'MEMRANGE INSTANCE="(\w+)"', hwh))
+
+
+def test_a_design_with_branches_is_built_as_the_simulator_predicts(stand_in_vivado):
+    real = anychip.compile(two_headed(), backend=REAL, target_fps=200_000)
+    for unit in (
+        "DuplicateStreams_hls_1",
+        "StreamingConcat_hls_0",
+        "UpsampleNearestNeighbour_hls_0",
+    ):
+        assert f"hls {unit}" in stand_in_vivado.calls
+    assert stand_in_vivado.calls[-1] == "link"
+    check_the_runner_finds_its_blocks(real)
+    assert [stream["shape"] for stream in accelerator_of(real)["outputs"]] == [[4, 4, 3], [5]]
+    simulated = anychip.compile(two_headed(), backend="xilinx-sim", target_fps=200_000)
+    assert accelerator_of(real) == accelerator_of(simulated)
+
+
+@pytest.mark.parametrize("names", [["MVAU_hls_1"], slow(["MVAU_hls_0", "MVAU_hls_1"])], ids=len)
+def test_runtime_weights_keep_the_names_that_the_report_gives(stand_in_vivado, names):
+    words = {"MVAU_hls_0": 48 * 24, "MVAU_hls_1": 24 * 6}  # one for each weight
+    folding = {
+        name: {"PE": 1, "SIMD": 1, "runtime_writeable_weights": name in names} for name in words
+    }
+    real = anychip.compile(SAMPLE, backend=REAL, folding=folding)
+    design = accelerator_of(real)
+    assert [row[0] for row in real.tables[0].rows] == list(words)
+    assert design["weight_layers"] == names
+    files = [real.files[path] for path in design["runtime_weights"]]
+    assert [len(file.split()) for file in files] == [words[name] for name in names]
+    check_the_runner_finds_its_blocks(real)
+    simulated = anychip.compile(SAMPLE, backend="xilinx-sim", folding=folding)
+    assert files == [simulated.files[path] for path in design["runtime_weights"]]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [  # FINN itself reaches each of these only after it has run the tools.
+        "finn.custom_op.fpgadataflow.hls.iodma_hls.IODMA_hls.code_generation_ipgen",
+        "finn.transformation.fpgadataflow.make_driver.MakePYNQDriver.apply",
+    ],
+    ids=["dma", "driver"],
+)
+def test_a_late_fault_stops_both_kinds_of_build_before_any_tool(stand_in_vivado, method):
+    stand_in_vivado.break_finn(method)
+    fault = f"a planted fault in {method.split('.')[-2]}"
+    for backend, message in ((REAL, f"rehearse: {fault}"), ("xilinx-sim", fault)):
+        with pytest.raises(anychip.ModelError, match=message) as raised:
+            anychip.compile(SAMPLE, backend=backend)
+        shutil.rmtree(logs_of(raised.value))
+    assert stand_in_vivado.calls == []
+
+
+def logs_of(error):
+    return Path(re.search(r"The logs are in (.*)\.$", str(error))[1])
 
 
 @pytest.mark.slow
@@ -74,7 +130,7 @@ def test_a_tools_errors_are_quoted_and_the_logs_kept(stand_in_vivado, job, messa
     with pytest.raises(anychip.ModelError, match=message) as raised:
         anychip.compile(SAMPLE, backend=REAL)
     assert str(raised.value).count(error) == 1
-    folder = Path(re.search(r"The logs are in (.*)\.$", str(raised.value))[1])
+    folder = logs_of(raised.value)
     assert (folder / "output" / "build_dataflow.log").exists()
     shutil.rmtree(folder)
 

@@ -41,6 +41,12 @@ class StandIns:
         """`hls`, `stitch` or `link` logs this line and makes nothing."""
         self._monkeypatch.setenv(f"STAND_IN_{job.upper()}_ERROR", line)
 
+    def break_finn(self, method):
+        """FINN's method of this full name then raises."""
+        self._monkeypatch.setenv("STAND_IN_FAULT", method)
+        with open(self.root / "python" / "sitecustomize.py", "a") as file:
+            file.write((HERE / "planted_fault.py").read_text())
+
     def size_fifos(self):
         """Leaves FINN at its default, which no build with the stand-ins can get through."""
         (self.root / "python" / "sitecustomize.py").unlink()

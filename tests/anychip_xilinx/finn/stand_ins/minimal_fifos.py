@@ -8,11 +8,10 @@ from importlib.machinery import PathFinder, SourceFileLoader
 class Loader(SourceFileLoader):
     def exec_module(self, module):
         super().exec_module(module)
-        config, minimal = (
-            module.DataflowBuildConfig,
-            module.AutoFIFOSizingMethod.FORCE_MINIMAL_FIFOS,
-        )
-        config.__init__ = functools.partialmethod(config.__init__, auto_fifo_strategy=minimal)
+        config, defaults = module.DataflowBuildConfig, {"auto_fifo_depths": False}  # AMD's FINN
+        if minimal := getattr(module.AutoFIFOSizingMethod, "FORCE_MINIMAL_FIFOS", None):
+            defaults = {"auto_fifo_strategy": minimal}
+        config.__init__ = functools.partialmethod(config.__init__, **defaults)
 
 
 class Finder:

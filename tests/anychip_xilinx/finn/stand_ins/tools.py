@@ -38,9 +38,7 @@ def hls(script):
     for folder in ("verilog", "ip/hdl/verilog"):
         write(solution / folder / f"{top}.v")
     source = f"{setting(script, 'config_hwsrcdir')}/top_{top}.cpp"
-    # The script reads this variable, so the real tool fails without it.
-    libraries = setting(script, "config_bnnlibdir"), os.environ["FINN_CUSTOM_HLS"]
-    return absent([source, *libraries])
+    return absent([source, *(setting(script, f"config_{n}dir") for n in ("bnnlib", "customhls"))])
 
 
 def stitch(script):
@@ -77,7 +75,8 @@ def link(script):
 def handoff(script, is_ultrascale):
     """With the processor's clock, and a MEMRANGE for each block that FINN gives an address."""
     key = "PSU__CRL_APB__PL0_REF_CTRL__FREQMHZ" if is_ultrascale else "PCW_FPGA0_PERIPHERAL_FREQMHZ"
-    mhz = re.search(rf"CONFIG\.{key} \{{(\d+)", script)[1]
+    number = re.search(rf"CONFIG\.{key} (?:\{{(\d+)|\[expr int\(\$FREQ_MHZ)", script)[1]
+    mhz = number or setting(script, "FREQ_MHZ")
     blocks = re.findall(r"^\s*assign_axi_addr_proc (\w+)/", script, re.MULTILINE)
     spans = "".join(f'<MEMRANGE INSTANCE="{name}"/>' for name in blocks)
     return f'<EDKSYSTEM><PARAMETER NAME="{key}" VALUE="{mhz}"/>{spans}</EDKSYSTEM>'
@@ -85,6 +84,8 @@ def handoff(script, is_ultrascale):
 
 def main(folder, tool, *arguments):
     script = Path(arguments[-1]).read_text()
+    # The real tool also fails without a variable that its script reads.
+    script = re.sub(r"\$::env\((\w+)\)", lambda match: os.environ[match[1]], script)
     job = hls if tool == "vitis_hls" else link if "create_project finn_zynq" in script else stitch
     with open(Path(folder, "calls"), "a") as calls:
         layer = [setting(script, "config_toplevelfxn")] if job is hls else []
