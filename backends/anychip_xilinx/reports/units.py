@@ -33,6 +33,7 @@ class Unit:
     is_streamed: bool = False  # Its weights come by DMA.
     columns: int = 0
     compared_bits: int = 0  # by its own thresholds, at once
+    overruns: bool = False  # It is a window generator whose stride leaves its buffer.
 
     @property
     def comparator_luts(self) -> int:
@@ -75,6 +76,8 @@ class Unit:
                 f"FINN cannot generate {name} with under {_LEAST_WINDOW_WORDS} words of output for "
                 "a frame, so it needs a lower SIMD or no parallel_window"
             )
+        if self.overruns:
+            yield f"{name} has a stride past its kernel, for which FINN needs parallel_window"
         if self.is_streamed and math.ceil(self.weight_bits / 4) % 2:
             yield (
                 f"FINN cannot stream {name}'s weights in words of {self.weight_bits} bits, as it "

@@ -35,7 +35,7 @@ def test_cpu_keeps_the_float_biases_of_a_model_with_few_bits(device, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 100])  # The last has a stride past its kernel.
 def test_finn_generates_their_code_and_the_board_agrees(seed):
     model = RandomGraph(seed).model
     with anychip.open("xilinx-sim,board=ZCU104,strict=true") as fpga:

@@ -13,7 +13,7 @@ def wiring(model: Any, node: Any) -> dict[str, Any]:
     sources = [model.find_producer(name) for name in node.input if name not in constants]
     return {
         "name": node.name,
-        "tensor": node.output[0],
+        "tensor": node.output[0].partition(".")[0],  # A unit that amd.py adds counts as its reader.
         "sources": [source.name if source else None for source in sources],
         "is_last": node.output[0] in {value.name for value in model.graph.output},
     }
@@ -42,7 +42,20 @@ def describe(unit: Any, wires: dict[str, Any], config: Any) -> dict[str, Any]:
             facts["compared_bits"] = unit.get_nodeattr("PE") * steps * width
     if op.startswith("MVAU"):
         facts["columns"] = unit.get_nodeattr("MW")
+    if op.startswith("ConvolutionInputGenerator"):
+        facts["overruns"] = _overruns(unit)
     return facts
+
+
+def _overruns(generator: Any) -> bool:
+    """A stride past the kernel can leave a window generator's buffer. Only its code finds out."""
+    if generator.select_impl_style() == "parallel":
+        return False
+    try:
+        generator.prepare_codegen_default()
+    except (AssertionError, ValueError):
+        return True
+    return False
 
 
 def _bits(datatype: str) -> int:

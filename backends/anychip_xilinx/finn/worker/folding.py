@@ -170,7 +170,7 @@ def _fixed_settings(unit: Any, folding: dict[str, Any]) -> dict[str, Any]:
 def _foldings(unit: Any, fixed: dict[str, Any]) -> Iterator[dict[str, Any]]:
     types, op = unit.get_nodeattr_types(), unit.onnx_node.op_type
     options: dict[str, list[Any]] = {key: _divisors(unit, key) for key in _DIVIDES if key in types}
-    if op.startswith(("MVAU", "VVAU")):
+    if op in ("MVAU_hls", "VVAU_hls"):  # FINN counts no LUTs for an RTL unit's weights.
         options["ram_style"] = ["auto", "distributed"]
     if op in ("MVAU_hls", "VVAU_hls") and not unit.get_nodeattr("binaryXnorMode"):
         options["resType"] = ["auto", "dsp"]
