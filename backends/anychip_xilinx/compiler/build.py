@@ -48,7 +48,7 @@ def compile_graph(
         )
     design, work = source.partition, Work(source.partition.matrices)
     before, after = stages_of(design.before, "before"), stages_of(design.after, "after")
-    notes = [*work.notes(), *_host_notes(before, after), *_width_notes(design.outputs)]
+    notes = [*work.notes(), *_host_notes(before, after, work), *_width_notes(design.outputs)]
     notes += cross_check.notes(source)
     notes += pad_input(design, options["pad_input"])
     if synthesise:  # Warn now, and not only in an hour.
@@ -152,9 +152,11 @@ def _simulate_synthesis(
     return bitfile, hwh
 
 
-def _host_notes(before: Sequence[Stage], after: Sequence[Stage]) -> Iterator[str]:
+def _host_notes(before: Sequence[Stage], after: Sequence[Stage], work: Work) -> Iterator[str]:
+    on_chip = {matrix.layer for matrix in work.matrices if not matrix.obstacle}
     for side, stages in (("Before", before), ("After", after)):
-        if names := [name for stage in stages for name in stage.layers]:
+        layers = [name for stage in stages for name in stage.layers]
+        if names := [f"the bias of {name}" if name in on_chip else name for name in layers]:
             yield f"{side} the FPGA, the host runs {', '.join(names)}."
     if needs := [name for stage in (*before, *after) for name in stage.spec.get("needs", ())]:
         yield f"The board will need ONNX Runtime, as NumPy does not cover {', '.join(needs)}."

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 import onnx
 
 import anychip
 from anychip.hal import mostly_differ
 from anychip_xilinx.compiler.source import Source
-from anychip_xilinx.network import Array, Levels
+from anychip_xilinx.network import Array, Levels, Network
 from anychip_xilinx.reports.critical_notes import DIFFERS
+from anychip_xilinx.streamlining.operators import MATRICES
 from anychip_xilinx.streamlining.running import run
 
 _ROWS = 16
+_NUDGE = 2.0**-20  # of each weight, which is about what a float32 sum loses
 
 
 def notes(source: Source) -> Iterator[str]:
@@ -29,14 +32,35 @@ def notes(source: Source) -> Iterator[str]:
         try:
             expected = _run_on(cpu, source.model, prepared)
             actual = run_design(cpu, source, inputs)
+            if not mostly_differ(actual, expected):
+                return
+            nudged = _run_on(cpu, _with_nudged_weights(network, rng), inputs)
         except anychip.ModelError as error:
             yield f"The design could not be checked against the model. {error}"
             return
-    if mostly_differ(actual, expected):
+    # In a deep network, one level that rounds the other way can grow into a large difference.
+    errors = zip(_errors(actual, expected), _errors(nudged, expected), strict=True)
+    if any(ours > 2 * its_own for ours, its_own in errors):
         yield (
-            f"{DIFFERS}: on most random inputs, its integer layers give other results. Check the "
-            "bundle with `anychip validate`."
+            f"{DIFFERS}: on most random inputs, its integer layers give other results than "
+            "rounding can explain."
         )
+
+
+def _with_nudged_weights(network: Network, rng: np.random.Generator) -> onnx.ModelProto:
+    constants = dict(network.constants)
+    for node in network.nodes:
+        if node.op_type in MATRICES and (weights := constants.get(node.input[1])) is not None:
+            factors = 1 + _NUDGE * rng.normal(size=weights.shape)
+            constants[node.input[1]] = (weights * factors).astype(weights.dtype)
+    nudged = attrs.evolve(network, constants=constants)
+    return nudged.to_onnx(network.nodes, network.inputs, network.outputs)
+
+
+def _errors(outputs: Sequence[Array], expected: Sequence[Array]) -> Iterator[float]:
+    for actual, wanted in zip(outputs, expected, strict=True):
+        difference = np.abs(actual.reshape(wanted.shape) - wanted.astype(np.float64))
+        yield float(np.mean(difference if wanted.dtype.kind == "f" else difference > 0))
 
 
 def run_design(cpu: anychip.Device, source: Source, inputs: Sequence[Array]) -> list[Array]:

@@ -27,6 +27,7 @@ class _Codes:
     """The integers inside a pair. Its levels count from the zero point."""
 
     source: str
+    label: str  # of its QuantizeLinear
     kind: int
     scale: float
     zero_point: int
@@ -61,7 +62,7 @@ class Pairs:
             return self._close(build, node, step, zero)
         low, high = _CODES[kind]
         levels = Levels(low - zero, high - zero)
-        self.codes[node.output[0]] = _Codes(node.input[0], kind, step, zero, levels)
+        self.codes[node.output[0]] = _Codes(node.input[0], label(node), kind, step, zero, levels)
         return str(node.output[0])
 
     def _close(self, build: Builder, node: onnx.NodeProto, scale: float, zero_point: int) -> str:
@@ -76,6 +77,7 @@ class Pairs:
                 f"{label(node)} has another scale or zero point than its QuantizeLinear. "
                 f"{_QUANTISE_AGAIN}"
             )
+        build = Builder(build.network, codes.label)
         return quantise(build, codes.source, scale, 0, codes.levels, "ROUND")
 
     def _clip(self, build: Builder, clip: onnx.NodeProto) -> str:

@@ -88,7 +88,9 @@ class Estimates:
                 f"{shortfall or cause}. {cure}."
             )
         room = self.board.room
-        if crowded := self._describe_excess({r: CROWDED[r] * room[r] for r in RESOURCES}, room):
+        if over := self._describe_excess(room):
+            yield f"The design does not fit the {self.board.name}. It needs an estimated {over}."
+        elif crowded := self._describe_excess({r: CROWDED[r] * room[r] for r in RESOURCES}, room):
             yield (
                 f"The {self.board.name} is crowded, so Vivado may fail to route the design or to "
                 f"meet its clock. It needs an estimated {crowded}."

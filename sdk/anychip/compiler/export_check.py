@@ -192,8 +192,8 @@ def _check_quantised(trials: _Trials, name: str) -> None:
     if mostly_differ(run_rows(trials.run), run_rows(trials.export.original)):
         raise ModelError(
             f"The export of {name} is wrong: on most inputs it gives other results than the "
-            "module. One cause is a 1-bit integer quantiser, which Brevitas exports as a sign. "
-            "Use a binary quantiser in its place."
+            "module. Brevitas exports a 1-bit integer quantiser as a sign, and changes the weights "
+            "of an accumulator-aware (A2Q) one. Use a binary or a plain quantiser in their place."
         )
 
 

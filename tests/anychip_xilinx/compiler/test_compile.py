@@ -18,6 +18,7 @@ from anychip_xilinx.reports.units import Unit, problems_of
 from anychip_xilinx.streamlining.layers import in_order
 from tests.anychip_xilinx import networks
 from tests.anychip_xilinx.helpers import SAMPLE, on_cpu
+from tests.anychip_xilinx.qdq.helpers import parsed
 from tests.anychip_xilinx.streamlining.helpers import streamlined
 from tests.anychip_xilinx.streamlining.random_graphs import RandomGraph
 
@@ -70,7 +71,7 @@ def test_host_layers_streamed_weights_and_a_missed_target(fpga, caplog):
     for message in (
         "The FPGA does 53.8% of the model's multiply-adds, in 3 of its 4 matrix layers.",
         "Conv '0' stays on the host, as the model's input has no integer type.",
-        "After the FPGA, the host runs the last scale, Gemm '10', Softplus '11'.",
+        "After the FPGA, the host runs the last scale, the bias of Gemm '10', Softplus '11'.",
         "need ONNX Runtime, as NumPy does not cover Softplus '11'",
         "target_fps=50,000,000 is not met: the FPGA does only 53.8% of the work",
         ": check fit\n",
@@ -107,6 +108,21 @@ def test_integer_layers_that_differ_from_the_model_are_noticed():
     product = next(n for n in in_order(source.partition.outputs) if n.kind == "product")
     product.values = -product.values
     assert next(cross_check.notes(source)).startswith("The design DIFFERS from the model")
+
+
+def test_rounding_that_a_deep_network_amplifies_is_not_taken_for_a_fault(mocker):
+    rng, layers, weights = np.random.default_rng(0), [], {}
+    for at in range(40):
+        layers.append(f"q{at} = QuantizeLinear(a{at}, scale, zero)")
+        layers.append(f"d{at} = DequantizeLinear(q{at}, scale, zero)")
+        layers.append(f"w{at} = DequantizeLinear(c{at}, step)")
+        layers.append(f"a{at + 1} = MatMul(d{at}, w{at})")
+        weights[f"c{at}"] = rng.integers(-127, 128, (64, 64)).astype(np.int8)
+    text = f"(float[1, 64] a0) => (float[1, 64] a40) {{ {' '.join(layers)} }}"
+    model = parsed(text, scale=0.013, zero=np.int8(0), step=1 / 200, **weights)
+    judged = mocker.spy(cross_check, "mostly_differ")
+    assert not list(cross_check.notes(streamlined(model)))
+    assert judged.spy_return
 
 
 def test_an_export_that_is_not_the_module_is_refused():

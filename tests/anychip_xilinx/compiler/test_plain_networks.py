@@ -84,8 +84,9 @@ def test_a_layer_that_stays_behind_has_its_name_cause_and_cure(tmp_path):
     assert "Frames a second" not in shown
 
 
-def test_same_padding_with_a_stride_keeps_the_batch_open(device):
-    build = lambda: nn.Sequential(qnn.QuantIdentity(), conv(3, 4, 3, 2, padding="same"))  # noqa: E731
+@pytest.mark.parametrize("spacing", [{"stride": 2}, {"dilation": 2}])
+def test_same_padding_keeps_the_batch_open(device, spacing):
+    build = lambda: nn.Sequential(qnn.QuantIdentity(), conv(3, 4, padding="same", **spacing))  # noqa: E731
     inputs = images(20, 8)
     module = networks.calibrated(build, inputs)
     bundle = anychip.compile(module, backend=BACKEND, example=inputs[:2])
@@ -101,3 +102,17 @@ def test_an_export_whose_output_sides_are_names(fpga):
     inputs = np.random.default_rng(0).integers(-8, 8, (9, 2, 6, 6)).astype(np.float32)
     loaded = fpga.load(model, input_type="int4")
     np.testing.assert_array_equal(loaded(inputs)[0], plain.quantised_scores(inputs))
+
+
+@pytest.mark.slow
+def test_a_deep_residual_network_is_built():
+    """Its 24 skips make 16 million paths."""
+
+    def build():
+        blocks = (plain_networks.BasicBlock(4, 4, 1) for _ in range(24))
+        return nn.Sequential(qnn.QuantIdentity(), conv(3, 4), relu(), *blocks)
+
+    inputs = images(8, 4)
+    module = networks.calibrated(build, inputs)
+    bundle = anychip.compile(module, backend=BACKEND, example=inputs[:2], timeout=600)
+    check_equal_to_brevitas(module, bundle, inputs)

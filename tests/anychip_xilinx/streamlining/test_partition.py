@@ -22,7 +22,7 @@ CONSTANTS = {
 }
 
 
-def with_a_middle(nodes):
+def with_a_middle(nodes, **constants):
     """They make `b` from `a`, between a small layer and a large one."""
     return parsed(
         f"""(float[1, 4, 6, 6] x) => (float[1, 4, H, W] y) {{
@@ -35,6 +35,7 @@ def with_a_middle(nodes):
             y = Conv <pads = [1, 1, 1, 1]> (c, large)
         }}""",
         **CONSTANTS,
+        **constants,
     )
 
 
@@ -97,3 +98,21 @@ def test_a_model_that_is_all_float_layers_is_refused_with_the_first():
     )
     with pytest.raises(anychip.ModelError, match=r"Conv 'y' cannot, as its weights are not quant"):
         streamlined(model)
+
+
+def test_a_block_of_shufflenet_is_all_on_the_fpga(device):
+    nodes = """
+        left, right = Split <axis = 1> (a)
+        r = QuantizeLinear(right, scale, zero)
+        s = DequantizeLinear(r, scale, zero)
+        made = Conv <group = 2, pads = [1, 1, 1, 1]> (s, depthwise)
+        joined = Concat <axis = 1> (left, made)
+        groups = Reshape(joined, in_groups)
+        shuffled = Transpose <perm = [0, 2, 1, 3, 4]> (groups)
+        b = Reshape(shuffled, whole)"""
+    shapes = {"in_groups": np.array([1, 2, 2, 6, 6]), "whole": np.array([1, 4, 6, 6])}
+    model = with_a_middle(nodes, depthwise=RNG.integers(-2, 3, (2, 1, 3, 3)) / 1, **shapes)
+    source = streamlined(model)
+    assert [matrix.obstacle for matrix in source.partition.matrices] == [None] * 3
+    expected = results(device, model, IMAGES)[0]
+    np.testing.assert_array_equal(run_design(device, source, IMAGES)[0], expected)

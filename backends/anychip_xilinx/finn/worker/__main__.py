@@ -93,8 +93,9 @@ def main() -> int:
     from finn.builder import build_dataflow
     from finn.builder import build_dataflow_config as options
 
-    from . import folding
+    from . import folding, partitioning
 
+    partitioning.visit_each_node_once()
     steps = list_steps(job)
     gc.freeze()
     gc.enable()

@@ -36,6 +36,7 @@ def normalise(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     if opsets.get("", _OPSET) < _OPSET:
         model = _upgrade_opset(model, name)
     _fix_one_bit_relus(model.graph)
+    _spell_out_same_padding(model.graph)
     _size_outputs(model, name)
     return with_open_batch(model, name)
 
@@ -57,6 +58,20 @@ def _fix_one_bit_relus(graph: onnx.GraphProto) -> None:
             node.op_type = "Quant"
             node.input.extend(build.name(np.array(value, np.float32)) for value in (0, 1))
             node.attribute.extend(helper.make_attribute(key, 0) for key in ("signed", "narrow"))
+
+
+def _spell_out_same_padding(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime takes no `auto_pad` with dilation. At stride 1 the padding needs no sizes."""
+    for node in graph.node:
+        given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        mode, dilations = given.pop("auto_pad", b""), given.get("dilations", [1])
+        is_dilated = node.op_type == "Conv" and max(dilations) > 1 and "kernel_shape" in given
+        if is_dilated and mode.startswith(b"SAME") and max(given.get("strides", [1])) == 1:
+            total = (np.array(given["kernel_shape"]) - 1) * dilations
+            first = total // 2 if mode == b"SAME_UPPER" else total - total // 2
+            given["pads"] = [*first.tolist(), *(total - first).tolist()]
+            node.ClearField("attribute")
+            node.attribute.extend(helper.make_attribute(*pair) for pair in given.items())
 
 
 def _size_outputs(model: onnx.ModelProto, name: str) -> None:
