@@ -18,8 +18,8 @@ class Simulator:
     Args:
         board: The board's name, such as Pynq-Z1 or ZCU104.
         memory_mib: Its contiguous memory. The default depends on the board.
-        simd: `avx2` or `portable`, which give the same bits. The default is the first that
-            this processor has.
+        simd: `avx512`, `avx2` or `portable`, which give the same bits. The default is the first
+            that this processor has.
         overlay: Whether the board has loaded an overlay at boot. If not, `allocate` fails until
             a program loads one.
 

@@ -27,7 +27,10 @@ class _Words:
         return np.uint32(self._machine.read(self._addresses[key]))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        addresses = self._addresses[key] if isinstance(key, slice) else [self._addresses[key]]
+        if not isinstance(key, slice):
+            self._machine.write(self._addresses[key], np.asarray(value, np.uint32).item())
+            return
+        addresses = self._addresses[key]
         words = np.broadcast_to(np.asarray(value, np.uint32), len(addresses))
         for address, word in zip(addresses, words.tolist(), strict=True):
             self._machine.write(address, word)

@@ -78,7 +78,8 @@ struct Kernels {
   void (*multiply_by_table)(const Windows& windows, const Tables& layer, uint8_t* out);
 };
 
-extern const Kernels portable, avx2;
+extern const Kernels portable, avx2, avx512;
+void multiply_by_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_portable(const Windows& windows, const Tables& layer, uint8_t* out);
 std::vector<const Kernels*> usable_kernels();  // the fastest first
