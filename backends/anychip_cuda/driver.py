@@ -36,7 +36,7 @@ from anychip_cuda.gpu import Gpu, torch_dtype
 from anychip_cuda.images import Images
 from anychip_cuda.nvdec import NvDec
 from anychip_cuda.nvjpeg import NvJpeg
-from anychip_cuda.renderer import Canvas, Renderer
+from anychip_cuda.renderer import Canvas, Renderer, Run
 from anychip_cuda.tensors import GpuSurface, GpuTensor
 from anychip_cuda.torch_model import TorchModel
 
@@ -55,7 +55,7 @@ class CudaDriver(Driver[GpuSurface]):
         self._gpu = gpu
         self._decodes_video = decodes_video
         self._renderer = Renderer(gpu)
-        self._images = Images(self._renderer)
+        self._images = Images(gpu, self._renderer)
         self._nvjpeg = NvJpeg(gpu, decodes_jpeg)
         memory_gib = gpu.properties.total_memory / 2**30
         self.description = f"{gpu.properties.name}, {memory_gib:.0f} GiB, torch {torch.__version__}"
@@ -143,9 +143,10 @@ class CudaDriver(Driver[GpuSurface]):
                     images.append(self._upload(job.picture))
                 else:
                     images.append(job.picture)
-            placements = [job.placement for job in jobs]
-            regions = [job.region for job in jobs]
-            batch = self._renderer.render(images, placements, *_lower(recipe), regions)
+            self._gpu.keep(images)
+            pairs = zip(images, jobs, strict=True)
+            runs = [Run.of(image, job.placement, job.region) for image, job in pairs]
+            batch = self._renderer.render(runs, *_lower(recipe))
         return GpuTensor(batch, self._gpu)
 
     def open_video_decoder(

@@ -2,9 +2,11 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,6 +19,13 @@ _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC(ATION
 _CUDA_ERROR = re.compile(
     r"CUDA (error|failure|driver error)|\[CUDA\]|CUDNN_STATUS|CUBLAS_STATUS", re.I
 )
+_MOST_RUNNING = 4  # Each keeps its images.
+
+
+@attrs.define(eq=False)
+class Work:
+    kept: list[object] = attrs.Factory(list)
+    done: Any = None  # an event, if nothing has waited for it
 
 
 class Gpu:
@@ -32,34 +41,63 @@ class Gpu:
             )
         # torch keeps freed memory for each stream apart, so few streams are made, and reused.
         self._idle: list[Any] = []
+        self._running: list[Work] = []
+        self._thread = threading.local()
         with self.work():
             self.properties = self.cuda.get_device_properties(self.device)
             self.dlpack_kind = torch.empty(0, device=self.device).__dlpack_device__()[0]
 
     @contextlib.contextmanager
-    def work(self) -> Iterator[None]:
-        """Runs on a stream of its own, after what the caller has queued, and finishes in full.
+    def work(self, waits: bool = True) -> Iterator[Work]:
+        """Runs on a stream of its own, after what the caller has queued, so threads overlap.
 
-        So whatever the driver hands out is ready on any stream, and threads overlap on the GPU.
+        If it `waits`, it finishes in full, and its results are ready on any stream. Otherwise the
+        caller's stream goes on after it, and any other stream must wait for the event `done`.
         """
+        work, outer = Work(), getattr(self._thread, "work", None)
         try:
             try:
                 stream = self._idle.pop()
             except IndexError:
                 stream = self.cuda.Stream(self.device)
             with self.cuda.device(self.device):
-                stream.wait_stream(self.cuda.current_stream())
+                self._retire()
+                caller = self.cuda.current_stream()
+                stream.wait_stream(caller)
                 try:
+                    self._thread.work = work
                     with self.cuda.stream(stream):
-                        yield
+                        yield work
+                    if not waits:
+                        done = stream.record_event()
+                        caller.wait_event(done)
+                        work.done = done
+                        self._running.append(work)
                 finally:
-                    with span("wait", "the stream"):
-                        stream.synchronize()
+                    self._thread.work = outer
+                    if work.done is None:
+                        with span("wait", "the stream"):
+                            stream.synchronize()
                     self._idle.append(stream)
         except Exception as error:
             if failure := self.failure(error):
                 raise failure from error
             raise
+
+    def keep(self, owner: object) -> None:
+        """Inside `work`, until that is done. torch cannot see the addresses that a kernel reads."""
+        self._thread.work.kept.append(owner)
+
+    def _retire(self, most: int = _MOST_RUNNING) -> None:
+        """Let go of what finished work has read. A caller that is far ahead of the card waits."""
+        for work in list(self._running):
+            if len(self._running) > most:
+                with span("wait", "an earlier batch"):
+                    work.done.synchronize()
+            elif not work.done.query():
+                return
+            with contextlib.suppress(ValueError):  # Another thread was first.
+                self._running.remove(work)
 
     def failure(self, error: Exception) -> DeviceError | None:
         """If `error` is the GPU's fault, the error to raise for it."""
@@ -103,6 +141,7 @@ class Gpu:
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # A disabled context has nothing to give back.
+            self._retire(most=0)
             self.cuda.empty_cache()
 
 

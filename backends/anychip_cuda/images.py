@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from anychip.hal import Format, Placement, Resampling, Rgb, Size, Yuv, in_channels
-from anychip_cuda.renderer import Canvas, Renderer
+from anychip_cuda.gpu import Gpu
+from anychip_cuda.renderer import Canvas, Renderer, Run
 from anychip_cuda.tensors import GpuSurface
 
 _UNCHANGED = np.eye(3, 4)
@@ -16,6 +17,7 @@ _UNCHANGED = np.eye(3, 4)
 
 @attrs.frozen
 class Images:
+    gpu: Gpu
     renderer: Renderer
 
     def place(
@@ -60,7 +62,9 @@ class Images:
         resampling: Resampling | None = None,
     ) -> torch.Tensor:
         placement = placement or Placement.unchanged(image.size)
-        return self.renderer.render([image], [placement], resampling or Resampling(), canvas)[0]
+        self.gpu.keep(image)
+        run = Run.of(image, placement)
+        return self.renderer.render([run], resampling or Resampling(), canvas)[0]
 
 
 def _to_surface(pixels: torch.Tensor, format: Format) -> GpuSurface:

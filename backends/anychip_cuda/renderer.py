@@ -7,14 +7,16 @@ from typing import Any
 import attrs
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from anychip import DeviceError
 from anychip.hal import Format, Placement, Region, Resampling, Rgb, Size, Yuv
 from anychip_cuda import kernel, taps
 from anychip_cuda.gpu import Gpu
-from anychip_cuda.tensors import GpuSurface
+from anychip_cuda.tensors import Addressing, GpuSurface
 
 _CACHED_TABLES = 1024
+_ALONE = np.zeros(1, np.int64)
 
 
 @attrs.frozen
@@ -28,6 +30,22 @@ class Canvas:
     gain: tuple[float, ...] = (1.0, 1.0, 1.0)
     bias: tuple[float, ...] = (0.0, 0.0, 0.0)
     keeps_yuv: bool = False  # NV12 comes out as three full-size channels.
+
+
+@attrs.frozen(eq=False)
+class Run:
+    """Images that differ only in where they lie, and that follow each other in the batch."""
+
+    addressing: Addressing  # of the first
+    yuv: Yuv | None
+    placement: Placement
+    offsets: NDArray[np.int64]  # in bytes, from the first to each
+
+    @classmethod
+    def of(cls, image: GpuSurface, placement: Placement, region: Region | None = None) -> "Run":
+        """One image. If it has a region, only that is read."""
+        addressing = image.addressing.within(region) if region else image.addressing
+        return cls(addressing, image.yuv, placement, _ALONE)
 
 
 @attrs.frozen(eq=False)
@@ -53,33 +71,25 @@ class Renderer:
         self._table.cache_clear()
         self._matrix.cache_clear()
 
-    def render(
-        self,
-        images: Sequence[GpuSurface],
-        placements: Sequence[Placement],
-        resampling: Resampling,
-        canvas: Canvas,
-        regions: Sequence[Region | None] | None = None,
-    ) -> torch.Tensor:
-        """Inside `gpu.work`. Where an image has a region, only that is read."""
+    def render(self, runs: Sequence[Run], resampling: Resampling, canvas: Canvas) -> torch.Tensor:
+        """Inside `gpu.work`. It does not wait, so the images must be kept with `gpu.keep`."""
         gpu = self._gpu
-        size = placements[0].canvas
+        size = runs[0].placement.canvas
         channels = 1 if canvas.format == "gray" else 3
         shape = (channels, *size[::-1]) if canvas.planar else (*size[::-1], channels)
-        out = torch.empty((len(images), *shape), dtype=canvas.dtype, device=gpu.device)
-        layouts = [self._layout(placement, resampling) for placement in placements]
-        matrices = [self._matrix(None if canvas.keeps_yuv else image.yuv) for image in images]
-        sources = [
-            image.addressing.within(region) if region else image.addressing
-            for image, region in zip(images, regions or [None] * len(images), strict=True)
-        ]
-        rows = [
-            (*source, *layout.fields, matrix.data_ptr())
-            for source, layout, matrix in zip(sources, layouts, matrices, strict=True)
-        ]
-        jobs = gpu.upload(np.array(rows, np.int64))
-        has_nv12 = any(image.yuv for image in images)
-        has_odd_regions = any(source.last_column or source.last_row for source in sources)
+        parts = []
+        for run in runs:
+            layout = self._layout(run.placement, resampling)
+            matrix = self._matrix(None if canvas.keeps_yuv else run.yuv)
+            gpu.keep((layout, matrix))
+            row = np.array([(*run.addressing, *layout.fields, matrix.data_ptr())], np.int64)
+            parts.append(row.repeat(len(run.offsets), 0))
+            parts[-1][:, 0] += run.offsets
+        rows = np.concatenate(parts)
+        out = torch.empty((len(rows), *shape), dtype=canvas.dtype, device=gpu.device)
+        jobs = gpu.upload(rows)
+        has_nv12 = any(run.yuv for run in runs)
+        has_odd_regions = any(run.addressing.last_column or run.addressing.last_row for run in runs)
         grid, arguments, constants = launch(
             size, len(rows), gpu.libraries.block, canvas, resampling, has_nv12, has_odd_regions
         )
@@ -90,7 +100,6 @@ class Renderer:
                 f"Triton cannot build or launch the kernel ({type(error).__name__}: {error}). "
                 "It needs a C compiler, Python's headers, and the version that torch came with."
             ) from error
-        gpu.finish()  # torch cannot see the addresses in `jobs`, so their owners wait here.
         return out
 
     def _make_layout(self, placement: Placement, resampling: Resampling) -> _Layout:

@@ -6,6 +6,7 @@ Only what NVDEC queues on the default stream is put off, until something waits f
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -17,18 +18,43 @@ _STARTED_IN = os.getpid()
 _THREAD = threading.local()
 
 
+class Event:
+    """It counts as pending until the host waits for it, as it may on a busy card."""
+
+    def __init__(self) -> None:
+        self._is_done = False
+
+    def query(self) -> bool:
+        return self._is_done
+
+    def synchronize(self) -> None:
+        self._is_done = True
+
+
 class Stream:
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.priority = priority
         self.queued: list[Callable[[], object]] = []
         self._lock = threading.Lock()
+        self._events: weakref.WeakSet[Event] = weakref.WeakSet()  # that its next work follows
 
     def wait_stream(self, other: "Stream") -> None:
         other.drain()
 
+    def record_event(self) -> Event:
+        self.wait_event(event := Event())
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        with self._lock:
+            self._events.add(event)
+
     def synchronize(self) -> None:
         _THREAD.has_context = True  # The runtime binds it at a thread's first call that needs it.
         self.drain()
+        with self._lock:
+            while self._events:
+                self._events.pop().synchronize()
 
     def drain(self) -> None:
         with self._lock:
