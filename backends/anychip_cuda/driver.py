@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -25,18 +26,21 @@ from anychip.hal import (
     Resampling,
     Rgb,
     Signature,
+    Tensor,
     Unsupported,
     VideoDecoder,
     VideoFormat,
     Yuv,
     in_channels,
+    is_tracing,
 )
-from anychip_cuda import tensors
-from anychip_cuda.gpu import Gpu, torch_dtype
+from anychip_cuda import stacks, tensors
+from anychip_cuda.gpu import Gpu, Work, torch_dtype
 from anychip_cuda.images import Images
 from anychip_cuda.nvdec import NvDec
 from anychip_cuda.nvjpeg import NvJpeg
 from anychip_cuda.renderer import Canvas, Renderer, Run
+from anychip_cuda.stacks import GpuStack
 from anychip_cuda.tensors import GpuSurface, GpuTensor
 from anychip_cuda.torch_model import TorchModel
 
@@ -61,6 +65,7 @@ class CudaDriver(Driver[GpuSurface]):
         self.description = f"{gpu.properties.name}, {memory_gib:.0f} GiB, torch {torch.__version__}"
 
     def memory_used(self) -> int | None:
+        self._gpu.retire(most=0)
         return self._gpu.libraries.memory_used()
 
     def close(self) -> None:
@@ -81,6 +86,11 @@ class CudaDriver(Driver[GpuSurface]):
     def adopt(self, array: object) -> GpuTensor | None:
         return tensors.adopt(self._gpu, array)
 
+    def join(self, parts: Sequence[Tensor]) -> GpuTensor:
+        gpu = self._gpu
+        with gpu.work():
+            return GpuTensor(torch.cat([tensors.on_card(gpu, part) for part in parts]), gpu)
+
     def upload(self, pixels: Pixels, share: bool) -> GpuSurface:
         with self._gpu.work():
             return self._upload(pixels)
@@ -96,7 +106,8 @@ class CudaDriver(Driver[GpuSurface]):
         if not share:
             with self._gpu.work():
                 data = data.clone()
-        return GpuSurface(data, like.format, like.size, like.yuv)
+        is_foreign = share and tensor.is_foreign
+        return GpuSurface(data, like.format, like.size, like.yuv, is_foreign=is_foreign)
 
     def download(self, surface: GpuSurface) -> Pixels:
         return Pixels(self._gpu.download(surface.data), surface.format, surface.size, surface.yuv)
@@ -133,7 +144,8 @@ class CudaDriver(Driver[GpuSurface]):
 
     def preprocess(self, jobs: Sequence[Job[GpuSurface]], recipe: Preprocess) -> GpuTensor:
         files = [job.picture for job in jobs if isinstance(job.picture, Encoded)]
-        with self._gpu.work():
+        is_foreign = any(getattr(job.picture, "is_foreign", False) for job in jobs)
+        with self._rendering(is_foreign) as work:
             decoded = iter(self._nvjpeg.decode(files) if files else ())
             images = []
             for job in jobs:
@@ -147,7 +159,24 @@ class CudaDriver(Driver[GpuSurface]):
             pairs = zip(images, jobs, strict=True)
             runs = [Run.of(image, job.placement, job.region) for image, job in pairs]
             batch = self._renderer.render(runs, *_lower(recipe))
-        return GpuTensor(batch, self._gpu)
+        return GpuTensor(batch, self._gpu, work.done)
+
+    def stack_surfaces(self, surfaces: Sequence[Any]) -> GpuStack | None:
+        return stacks.of_surfaces(surfaces)
+
+    def stack_arrays(self, arrays: Any) -> GpuStack | None:
+        make = stacks.of_tensors if isinstance(arrays, list) else stacks.of_batch
+        return make(self._gpu, arrays)
+
+    def preprocess_stack(
+        self, stack: GpuStack, placement: Placement, recipe: Preprocess
+    ) -> GpuTensor:
+        first = stack.first
+        with self._rendering(first.is_foreign) as work:
+            self._gpu.keep(stack)
+            run = Run(first.addressing, first.yuv, placement, stack.offsets)
+            batch = self._renderer.render([run], *_lower(recipe))
+        return GpuTensor(batch, self._gpu, work.done)
 
     def open_video_decoder(
         self, format: VideoFormat, deliver: Callable[[DecodedFrame[GpuSurface]], None]
@@ -155,6 +184,10 @@ class CudaDriver(Driver[GpuSurface]):
         if not self._decodes_video:
             raise Unsupported("the device was opened with video=host")
         return NvDec(self._gpu, format, deliver)
+
+    def _rendering(self, is_foreign: bool) -> AbstractContextManager[Work]:
+        """Another library's next write cannot be put behind the kernel, and a trace times it."""
+        return self._gpu.work(waits=is_foreign or is_tracing())
 
     def _upload(self, pixels: Pixels) -> GpuSurface:
         return GpuSurface(self._gpu.upload(pixels.data), pixels.format, pixels.size, pixels.yuv)

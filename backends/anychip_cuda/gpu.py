@@ -61,7 +61,7 @@ class Gpu:
             except IndexError:
                 stream = self.cuda.Stream(self.device)
             with self.cuda.device(self.device):
-                self._retire()
+                self.retire()
                 caller = self.cuda.current_stream()
                 stream.wait_stream(caller)
                 try:
@@ -88,7 +88,7 @@ class Gpu:
         """Inside `work`, until that is done. torch cannot see the addresses that a kernel reads."""
         self._thread.work.kept.append(owner)
 
-    def _retire(self, most: int = _MOST_RUNNING) -> None:
+    def retire(self, most: int = _MOST_RUNNING) -> None:
         """Let go of what finished work has read. A caller that is far ahead of the card waits."""
         for work in list(self._running):
             if len(self._running) > most:
@@ -141,7 +141,7 @@ class Gpu:
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # A disabled context has nothing to give back.
-            self._retire(most=0)
+            self.retire(most=0)
             self.cuda.empty_cache()
 
 

@@ -4,14 +4,13 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from anychip import Error, ModelError
 from anychip.hal import Executable, Tensor, first_line, span
 from anychip_cuda.gpu import Gpu
-from anychip_cuda.tensors import GpuTensor
+from anychip_cuda.tensors import GpuTensor, on_card
 
 
 class GpuModel(Executable):
@@ -33,10 +32,7 @@ class GpuModel(Executable):
 
     def _outputs(self, inputs: Mapping[str, Tensor]) -> list[torch.Tensor]:
         gpu = self._gpu
-        tensors = {
-            name: value.data if isinstance(value, GpuTensor) else gpu.upload(np.asarray(value))
-            for name, value in inputs.items()
-        }
+        tensors = {name: on_card(gpu, value) for name, value in inputs.items()}
         try:
             return self._execute(tensors)
         except (Error, MemoryError):

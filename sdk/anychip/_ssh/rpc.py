@@ -102,7 +102,7 @@ class RpcClient(ABC):
                 "request": request,
                 "arguments": arguments,
                 "dropped": dropped,
-                "traced": trace.is_on(),
+                "traced": trace.is_tracing(),
             }
             data = wire.encode(message)
             start = time.perf_counter()

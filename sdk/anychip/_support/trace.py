@@ -29,7 +29,12 @@ def span(kind: Kind, name: str, **details: Any) -> contextlib.AbstractContextMan
     return _time_block(kind, name, details) if _listeners else _NOTHING
 
 
-def is_on() -> bool:
+def is_tracing() -> bool:
+    """Tell whether spans are being timed, so that work which is only queued should be waited for.
+
+    >>> hal.is_tracing()
+    False
+    """
     return bool(_listeners)
 
 

@@ -25,7 +25,6 @@ from anychip.postprocess.scores import Scores
 from anychip.runtime import sources
 from anychip.runtime.device import Device
 from anychip.runtime.model import Model, runner_of
-from anychip.runtime.runner import take_rows
 
 Array = NDArray[Any]
 # `name`, and then `error` or else `digest` and `output N`. There may also be `labels`, `rows`,
@@ -166,7 +165,7 @@ class Observer:
         if runner.shares_runs or (runner.batched and (by_row or runner.fixed_batch)):
             count = len(next(iter(arrays.values())))
             split = runner.split(count, runner.fixed_batch or 1)
-            parts = [take_rows(arrays, part.padded) for part in split]
+            parts = [runner.take_rows(arrays, part.padded) for part in split]
         return layers.summarise((list(probe(part)) for part in parts), len(parts))
 
     def _load_mirror(self, cache: bool) -> Model | None:

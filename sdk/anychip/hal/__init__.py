@@ -9,9 +9,9 @@ Seven hooks make a working backend:
 - `Driver.load` and `close`, in driver.py
 - `Executable.run`, in executable.py
 
-The others are optional, and have a module for each subject: images, video, dlpack, diagnostics,
-shipping and training. A hook or a capability that a later release adds is off until a backend
-claims it.
+The others are optional, and have a module for each subject: images, video, dlpack, stacks,
+diagnostics, shipping and training. A hook or a capability that a later release adds is off until a
+backend claims it.
 """
 
 import os
@@ -32,7 +32,7 @@ from anychip._support.records import structure
 from anychip._support.scratch import scratch_folder
 from anychip._support.threads import Helpers
 from anychip._support.tolerance import mostly_differ, outputs_agree
-from anychip._support.trace import span
+from anychip._support.trace import is_tracing, span
 from anychip._support.triton_guard import check_triton_can_load
 from anychip.bundles.bundle import Bundle
 from anychip.bundles.manifest import Manifest, Target
@@ -50,6 +50,7 @@ from anychip.hal.driver import Driver
 from anychip.hal.executable import Executable
 from anychip.hal.images import Job, Region, Surface
 from anychip.hal.shipping import Deployment, Imported
+from anychip.hal.stacks import Stack
 from anychip.hal.tensors import DeviceTensor, Tensor
 from anychip.hal.training import Half, TrainingDevice
 from anychip.hal.video import (
@@ -119,6 +120,7 @@ __all__ = [
     "RpcClient",
     "Signature",
     "Size",
+    "Stack",
     "Surface",
     "Table",
     "Target",
@@ -142,6 +144,7 @@ __all__ = [
     "flag",
     "in_channels",
     "integer",
+    "is_tracing",
     "mostly_differ",
     "number",
     "outputs_agree",

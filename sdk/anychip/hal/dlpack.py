@@ -42,6 +42,13 @@ class DlpackHooks(Generic[S]):
         """Return a view of another library's DLPack array, or None if it is not on this chip."""
         return None
 
+    def join(self, tensors: Sequence[Tensor]) -> DeviceTensor | None:
+        """Return a copy of tensors that `adopt` gave, and of NumPy arrays, joined along axis 0.
+
+        With None, arrays that have to be copied or put in batches go through the host.
+        """
+        return None
+
     def wrap(self, tensor: DeviceTensor, like: Pixels, share: bool) -> S:
         """Make an image from a tensor that `adopt` returned, as `upload` does from pixels.
 

@@ -12,13 +12,14 @@ from anychip.hal.diagnostics import DiagnosticHooks
 from anychip.hal.dlpack import DlpackHooks
 from anychip.hal.executable import Executable
 from anychip.hal.images import ImageHooks, S
+from anychip.hal.stacks import StackHooks
 from anychip.hal.video import VideoHooks
 
 
-class Driver(ImageHooks[S], VideoHooks[S], DlpackHooks[S], DiagnosticHooks, ABC):
+class Driver(ImageHooks[S], VideoHooks[S], DlpackHooks[S], StackHooks[S], DiagnosticHooks, ABC):
     """An open chip, whose images are of the type S.
 
-    A subclass must implement `load` and `close`. The hooks for images, video, DLPack and
+    A subclass must implement `load` and `close`. The hooks for images, video, DLPack, stacks and
     diagnostics are optional. Any thread may call any hook, and several may do so at once.
 
     Attributes:

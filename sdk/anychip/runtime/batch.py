@@ -1,15 +1,16 @@
 """A preprocessed batch on a device."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from anychip.hal import Tensor
+from anychip.imaging.geometry import Geometry
 from anychip.imaging.recipe import Preprocess
 from anychip.runtime.dispatch import Runtime
-from anychip.runtime.sources import ImageJob
 
 
 class Batch:
@@ -20,8 +21,6 @@ class Batch:
 
     Attributes:
         recipe: The `Preprocess` that made it.
-        geometry: A `Geometry` for each image, which maps boxes back onto that image.
-        source: Each image as it was passed in.
 
     >>> batch = device.preprocess(["cat.jpg", "street.jpg"], anychip.Preprocess(224, 224))
     >>> len(batch), batch.source
@@ -29,13 +28,28 @@ class Batch:
     """
 
     def __init__(
-        self, runtime: Runtime, tensor: Tensor, recipe: Preprocess, image_jobs: Sequence[ImageJob]
+        self,
+        runtime: Runtime,
+        tensor: Tensor,
+        recipe: Preprocess,
+        count: int,
+        sources: Iterable[Any],
+        geometries: Callable[[], Iterable[Geometry]],
     ) -> None:
         self._runtime = runtime
         self._held = runtime.lifetime.hold(tensor)
         self.recipe = recipe
-        self.geometry = tuple([image.geometry for image in image_jobs])
-        self.source = tuple([image.source for image in image_jobs])
+        self._count, self._sources, self._geometries = count, sources, geometries
+
+    @functools.cached_property
+    def geometry(self) -> tuple[Geometry, ...]:
+        """A `Geometry` for each image, which maps boxes back onto that image."""
+        return tuple(self._geometries())
+
+    @functools.cached_property
+    def source(self) -> tuple[Any, ...]:
+        """Each image as it was passed in."""
+        return tuple(self._sources)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,7 +65,7 @@ class Batch:
         return f"<Batch {self.dtype}{list(self.shape)} on {self._runtime.spec}>"
 
     def __len__(self) -> int:
-        return len(self.geometry)
+        return self._count
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         with self._runtime.lifetime:

@@ -20,6 +20,7 @@ from anychip.imaging.colour import ALPHAS, Alpha
 from anychip.imaging.encoded import Encoded, EncodedSource
 from anychip.imaging.pixels import PixelSource
 from anychip.imaging.recipe import RecipeSource, as_recipe
+from anychip.runtime import stacks
 from anychip.runtime.array_images import YuvArguments, surface_of
 from anychip.runtime.batch import Batch
 from anychip.runtime.dispatch import Runtime
@@ -297,7 +298,7 @@ class Device:
         Args:
             sources: One image or several. Each is a path, a file's bytes, a binary file, an
                 `Image`, a Pillow image, or an RGB or gray uint8 array. Pass BGR and NV12 pixels
-                through `Device.image` first.
+                through `Device.image` first. An array with four axes is a batch of images.
             recipe: A `Preprocess`, a dict of its arguments, or the path of a recipe file.
 
         Returns:
@@ -315,9 +316,14 @@ class Device:
         runtime = self._runtime
         with runtime.lifetime:
             recipe = as_recipe(recipe)
-            image_jobs = [make_job(runtime, recipe, source) for source in as_any_list(sources)]
+            stack = stacks.find(runtime, sources)
+            if stack and (batch := stacks.preprocess(runtime, stack, sources, recipe)):
+                return batch
+            images = tuple(as_any_list(sources))
+            image_jobs = [make_job(runtime, recipe, source) for source in images]
             tensor = runtime.preprocess([image.job for image in image_jobs], recipe)
-            return Batch(runtime, tensor, recipe, image_jobs)
+            geometries = [image.geometry for image in image_jobs]
+            return Batch(runtime, tensor, recipe, len(images), images, geometries.copy)
 
     def load(self, bundle: ModelSource, **compile_arguments: Any) -> Model:
         """Load a model on this device, and compile it first if it is not compiled yet.

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from anychip._support.checks import brief, choice, integer
 from anychip.errors import ArgumentError, InputError
-from anychip.runtime import predicting, sources
+from anychip.runtime import predicting, sources, stacks
 from anychip.runtime.batch import Batch
 from anychip.runtime.outputs import Outputs
 from anychip.runtime.pipeline import Pipeline
 from anychip.runtime.predicting import Limits
 from anychip.runtime.result import Result
-from anychip.runtime.runner import Runner, take_rows
+from anychip.runtime.runner import Runner
 from anychip.runtime.streaming import Stream
 
 InputValue = sources.ImageSource | Iterable[sources.ImageSource] | Batch | ArrayLike
@@ -256,7 +256,7 @@ class Model:
             arrays = runner.call_by_row({name: value.numpy(), **sides})
             return Outputs(runner.names, arrays, value.geometry, value.source)
         if not runner.image or (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
-            array = runner.to_numpy(runner.inputs[name], value)
+            array = runner.to_tensor(runner.inputs[name], value)
             return Outputs(runner.names, runner.call_by_row({name: array}))
         images = sources.as_list(value)
         if runner.shares_runs:
@@ -286,9 +286,11 @@ class Model:
 
     def _call_on_images(self, images: Any, others: Mapping[str, Any], on_device: bool) -> Outputs:
         runner = self._runner
+        if runner.image and not others and (batch := self._as_one_job(images)):
+            return runner.call({runner.image.name: batch}, on_device)
         image_jobs = [runner.make_job(source) for source in sources.as_list(images)]
         arrays = {
-            name: runner.to_numpy(runner.inputs[name], value) for name, value in others.items()
+            name: runner.to_tensor(runner.inputs[name], value) for name, value in others.items()
         }
         for name, array in arrays.items():
             runner.inputs[name].check_shape(array.shape, any_batch=runner.batched)
@@ -313,12 +315,25 @@ class Model:
 
         parts = []
         for part in runner.split(count, step):
-            part_arrays = take_rows(arrays, part.rows) if runner.batched else arrays
+            part_arrays = runner.take_rows(arrays, part.rows) if runner.batched else arrays
             part_jobs = [image_jobs[row] for row in part.rows]
             prepared = runner.prepare(part_jobs, part_arrays, len(part.rows))
             parts.append([output[: len(part.rows)] for output in runner.run_by_rows(prepared)])
         joined = [np.concatenate(output) for output in zip(*parts, strict=True)]
         return Outputs(runner.names, joined, geometry, originals)
+
+    def _as_one_job(self, images: Any) -> Batch | None:
+        """If they are frames on the chip that are alike, and the model takes them in one run."""
+        runner = self._runner
+        runtime, recipe = runner.runtime, runner.recipe
+        with runtime.lifetime:
+            stack = stacks.find(runtime, images)
+            if not stack or not recipe or runner.adapted_recipe != recipe:
+                return None
+            count = len(stack)
+            if runner.fixed_batch not in (None, count) or self._images_per_run(count) != count:
+                return None
+            return stacks.preprocess(runtime, stack, images, recipe)
 
     def _images_per_run(self, count: int) -> int:
         """A list is the model's own batch, which may be the frames of a clip, where it can be."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from anychip._support.batching import BatchPart, split_batch
 from anychip._support.checks import known_keys
-from anychip._support.trace import is_on, span
+from anychip._support.trace import is_tracing, span
 from anychip.bundles.bundle import Bundle, with_analysis
 from anychip.errors import BundleError, InputError, ModelError
 from anychip.graphs.signature import Rows, Signature, TensorSpec
@@ -121,9 +121,34 @@ class Runner:
         tensor = self.runtime.from_dlpack(value)
         return spec.as_array(value if tensor is None else tensor)
 
+    def to_tensor(self, spec: TensorSpec, value: Any, copy: bool = False) -> Any:
+        """An array on the chip stays there, as a copy, if the driver can put it in batches."""
+        tensor = self.runtime.from_dlpack(value)
+        if tensor is not None and tensor.shape and tensor.dtype == spec.dtype:
+            with self.runtime.lifetime:
+                if (kept := self.runtime.driver.join([tensor])) is not None:
+                    return kept
+        array = spec.as_array(value if tensor is None else tensor)
+        return array.copy() if copy else array
+
     def with_batch_axis(self, spec: TensorSpec, value: Any) -> NDArray[Any]:
-        array = self.to_numpy(spec, value)
-        return array[None] if spec.shape and array.ndim == len(spec.shape) - 1 else array
+        array: NDArray[Any] = add_batch_axis(spec, self.to_numpy(spec, value))
+        return array
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """Along the first axis, and on the chip if any of them is there."""
+        if all(isinstance(part, np.ndarray) for part in parts):
+            return np.concatenate(parts)
+        with self.runtime.lifetime:
+            return self.runtime.driver.join(parts)
+
+    def take_rows(self, arrays: Mapping[str, Any], rows: list[int]) -> dict[str, Any]:
+        def take(array: Any) -> Any:
+            if isinstance(array, np.ndarray):
+                return array[rows]
+            return self.join([array[row : row + 1] for row in rows])
+
+        return {name: take(array) for name, array in arrays.items()}
 
     def make_job(self, source: Any, taken: Any = None) -> ImageJob:
         assert self.recipe
@@ -137,7 +162,7 @@ class Runner:
         inputs: dict[str, Tensor] = dict(arrays)
         if padding and self.batched:
             (part,) = self.split(count, count)
-            inputs = dict(take_rows(arrays, part.padded))
+            inputs = self.take_rows(arrays, part.padded)
         if self.image and self.recipe:
             jobs = [image.job for image in image_jobs]
             if padding and not self.shares_runs:  # Blank images could change the answer.
@@ -221,7 +246,7 @@ class Runner:
         if self.batched and step == count and self.fixed_batch in (None, count):
             return list(self.call(arrays))
         parts = self.split(count, step)
-        results = [self.call(take_rows(arrays, part.padded)) for part in parts]
+        results = [self.call(self.take_rows(arrays, part.padded)) for part in parts]
         return [output[:count] for output in self.join_outputs(results, step)]
 
     def join_outputs(self, results: Sequence[Outputs], step: int) -> list[NDArray[Any]]:
@@ -247,7 +272,7 @@ class Runner:
             if model.fallback_reason:
                 self.runtime.count_fallback("run", model.fallback_reason)
             run = model.run_on_device if on_device else model.run
-            if not is_on():  # Even an idle span shows in the time of a tiny model.
+            if not is_tracing():  # Even an idle span shows in the time of a tiny model.
                 return run(inputs)
             with span("operation", "run"):
                 return run(inputs)
@@ -265,12 +290,13 @@ class Runner:
         return results
 
 
-def take_rows(arrays: Mapping[str, NDArray[Any]], rows: list[int]) -> dict[str, NDArray[Any]]:
-    return {name: array[rows] for name, array in arrays.items()}
+def add_batch_axis(spec: TensorSpec, array: Any) -> Any:
+    """If it has the shape of one row."""
+    return array[None] if spec.shape and len(array.shape) == len(spec.shape) - 1 else array
 
 
 def _count_rows(arrays: Mapping[str, NDArray[Any]]) -> int:
-    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+    counts = {array.shape[0] if array.shape else 0 for array in arrays.values()}
     if len(counts) != 1:
         raise InputError(f"The inputs have {sorted(counts)} rows. Give each the same number.")
     if 0 in counts:

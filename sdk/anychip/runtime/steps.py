@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
-from numpy.typing import NDArray
 
 from anychip._support.trace import span
 from anychip.errors import DeviceError, Error, InputError
@@ -13,7 +11,7 @@ from anychip.graphs.signature import TensorSpec
 from anychip.runtime import sources
 from anychip.runtime.batch import Batch
 from anychip.runtime.outputs import Outputs
-from anychip.runtime.runner import PreparedBatch, Runner
+from anychip.runtime.runner import PreparedBatch, Runner, add_batch_axis
 
 
 @attrs.frozen
@@ -22,7 +20,7 @@ class Item:
 
     source: Any
     image: Any = None  # a snapshot, for a model with a recipe
-    arrays: Mapping[str, NDArray[Any]] = attrs.field(factory=dict)
+    arrays: Mapping[str, Any] = attrs.field(factory=dict)  # on the host or the chip
     ready: Mapping[str, Any] | None = None  # inputs that are a batch already, and run as they came
     error: BaseException | None = None  # why it could not be taken
 
@@ -60,13 +58,13 @@ class Steps:
             return Item(source, ready=arrays)
         return Item(source, image, arrays)
 
-    def _copy_array(self, spec: TensorSpec, value: Any) -> NDArray[Any]:
+    def _copy_array(self, spec: TensorSpec, value: Any) -> Any:
         runner = self._runner
-        array = runner.with_batch_axis(spec, value)
+        array = add_batch_axis(spec, runner.to_tensor(spec, value, copy=True))
         spec.check_shape(array.shape, any_batch=runner.batched and array.shape[:1] == (1,))
         if runner.image and runner.batched and len(array) != 1:
             raise InputError(f"Input {spec.name!r} has {len(array)} rows for 1 image. Give it one.")
-        return array.copy()
+        return array
 
     def prepare(self, items: Sequence[Item]) -> PreparedBatch:
         runner = self._runner
@@ -80,7 +78,7 @@ class Steps:
             image_jobs = [runner.make_job(item.source, item.image) for item in items]
         arrays = first.arrays
         if len(items) > 1:
-            arrays = {name: np.concatenate([i.arrays[name] for i in items]) for name in arrays}
+            arrays = {name: runner.join([i.arrays[name] for i in items]) for name in arrays}
         return runner.prepare(image_jobs, arrays, len(items))
 
     def deliver(

@@ -34,7 +34,7 @@ def events(tmp_path, monkeypatch):
     yield lambda name="trace.json": json.loads((tmp_path / name).read_bytes())["traceEvents"]
     monkeypatch.delenv("ANYCHIP_TRACE")
     trace.follow_environment()
-    assert not trace.is_on()
+    assert not trace.is_tracing()
 
 
 def test_operations_copies_waits_and_fallbacks_are_there_by_thread(events):
