@@ -35,7 +35,7 @@ class CudaBackend(Backend):
     """The backend behind `anychip.open("cuda")`. A subclass may supply other vendor libraries."""
 
     device_options = frozenset({"decoder", "video"})
-    packages = ("torch", "torchvision", "triton", "onnxruntime", "onnxruntime-gpu")
+    packages = ("torch", "torchcodec", "triton", "onnxruntime", "onnxruntime-gpu")
     compile_options: ClassVar[Mapping[str, Any]] = attrs.asdict(OnnxOptions())
     # TensorRT takes no zero point and no int32 bias, and places the rest of the pairs itself.
     quantization_scheme = QuantizationScheme(
@@ -63,17 +63,17 @@ class CudaBackend(Backend):
     def compile(
         self, graph: Graph, recipe: Preprocess | None, options: Mapping[str, Any]
     ) -> Artifact:
-        from anychip_cpu import Session
+        from anychip_cuda.fitting import fit_to_gpu
         from anychip_cuda.float16 import convert_to_float16
 
         parsed = OnnxOptions.of(options)
-        files = graph.files
         for spec in graph.signature.inputs + graph.signature.outputs:
             if spec.dtype.kind not in "biuf":
                 raise ModelError(
-                    f"{spec.name!r} in {graph.name} is {spec}. A GPU takes only numbers."
+                    f"{graph.name} has {spec.name!r} as {spec}. A GPU takes only numbers."
                 )
-        Session(files, graph.name, {"optimization": "none"}, threads=1)  # to see that it is sound
+        graph = fit_to_gpu(graph)
+        files = graph.files
         if parsed.precision == "fp16" and parsed.provider == "cuda":  # TensorRT converts by itself.
             files = {MODEL_FILE: convert_to_float16(graph)}
         is_slow = parsed.provider == "cuda" and has_qdq(files[MODEL_FILE])

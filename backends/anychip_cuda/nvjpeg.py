@@ -1,17 +1,26 @@
-"""nvJPEG, by way of torchvision. Use it inside `gpu.work`."""
+"""nvJPEG, by way of torchcodec. Use it inside `gpu.work`.
+
+torchcodec works on the current stream, and waits for that stream before it returns.
+"""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from anychip.hal import Encoded, Refused, Unsupported
+from anychip.hal import Encoded, Refused, Unsupported, first_line
 from anychip_cuda.gpu import Gpu
 from anychip_cuda.tensors import GpuSurface
 
 _SAMPLINGS = {"4:4:4", "4:2:2", "4:2:0", "4:4:0", "4:1:1", "gray"}
+_INSTALL = "Install the build for torch's CUDA version: pip install 'torchcodec>=1'"
+_NOT_BUILT_IN = "not compiled with nvJPEG"
+# torch's stable ABI names the call that failed, and drops the cause.
+_NOT_ALLOCATED = re.compile('"aten::empty".*API call failed')
+_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_SCAN, _EXIF, _COMMENT = b"\xda", b"\xe1", 0xFE
 
 
 class NvJpeg:
@@ -33,14 +42,12 @@ class NvJpeg:
 
     def decode(self, files: Sequence[Encoded]) -> list[GpuSurface]:
         """In one call, which lets a GPU with a hardware decoder take them together."""
-        codecs = self._codecs()
-        gpu = self._gpu
-        data = [torch.from_numpy(np.frombuffer(file.data, np.uint8).copy()) for file in files]
-        gpu.finish()  # torchvision writes on a stream of its own, into memory that ours may use.
+        decode_jpeg = self._codecs().decoders.decode_jpeg
+        data = [_without_exif(file.data) for file in files]
         try:
-            planes = codecs.decode_jpeg(data, codecs.ImageReadMode.RGB, gpu.device)
+            planes = decode_jpeg(data, mode="RGB", device=self._gpu.device)
         except RuntimeError as error:
-            raise gpu.failure(error) or Refused("nvJPEG refused a file") from error
+            raise self._failure(error, "nvJPEG refused a file") from error
         if [tensor.shape for tensor in planes] != [(3, *file.stored_size[::-1]) for file in files]:
             raise Refused("nvJPEG read another size from a file's header")
         return [
@@ -49,17 +56,20 @@ class NvJpeg:
         ]
 
     def encode(self, planes: torch.Tensor, quality: int) -> bytes:
-        codecs = self._codecs()
-        gpu = self._gpu
-        gpu.finish()
+        encoder = self._codecs().encoders.JpegEncoder(planes)
         try:
-            file = codecs.encode_jpeg(planes, quality)
+            file = encoder.to_tensor(quality=quality)
         except RuntimeError as error:
-            raise gpu.failure(error) or Unsupported("nvJPEG refused the image") from error
-        # Some releases copy the file into its tensor on the default stream, and do not wait.
-        gpu.cuda.default_stream().synchronize()
+            raise self._failure(error, "nvJPEG refused the image") from error
         data: bytes = file.cpu().numpy().tobytes()
         return data
+
+    def _failure(self, error: RuntimeError, refusal: str) -> Exception:
+        if _NOT_ALLOCATED.search(str(error)):
+            error = torch.OutOfMemoryError("torchcodec could not allocate its result")
+        if _NOT_BUILT_IN in str(error):  # Only a call shows that a build is for the CPU.
+            self._loaded = refusal = f"this build of torchcodec has no nvJPEG. {_INSTALL}"
+        return self._gpu.failure(error) or Refused(refusal)
 
     def _codecs(self) -> Any:
         if isinstance(self._loaded, str):
@@ -68,7 +78,29 @@ class NvJpeg:
 
     @functools.cached_property
     def _loaded(self) -> Any:
+        """torchcodec, or the reason that it cannot be used."""
         try:
-            return self._gpu.libraries.codecs()
-        except Exception as error:  # A torchvision made for another torch fails in many ways.
-            return f"nvJPEG comes with torchvision, which does not import ({error})"
+            codecs = self._gpu.libraries.codecs()
+        except Exception as error:  # A torchcodec made for another torch fails in many ways.
+            cause = first_line(error)
+            return f"nvJPEG comes with torchcodec, which does not import ({cause}). {_INSTALL}"
+        # 0.16 and 0.17 have nvJPEG, but may overwrite a buffer that an earlier image still needs.
+        version = getattr(codecs, "__version__", "0")
+        if version.partition(".")[0] == "0":
+            return f"torchcodec {version} is too old to decode a batch safely. {_INSTALL}"
+        return codecs
+
+
+def _without_exif(file: bytes) -> torch.Tensor:
+    """A copy whose EXIF segments are comments.
+
+    torchcodec would turn the image, with a copy and by rules that are not quite Pillow's. The
+    kernel turns it as it reads.
+    """
+    data = bytearray(file)
+    position = 2
+    while (match := _MARKER.search(file, position)) and match[1] != _SCAN:
+        if match[1] == _EXIF:
+            data[match.start(1)] = _COMMENT
+        position = match.start(2) + max(2, int.from_bytes(match[2]))
+    return torch.frombuffer(data, dtype=torch.uint8)

@@ -28,7 +28,7 @@ class VendorLibraries:
     block: int  # the most output pixels for one program of the kernel
     memory_used: Callable[[], int | None] = lambda: None  # bytes of the GPU's own
     # These load on first use, since much works without them.
-    codecs: Callable[[], Any]  # as torchvision.io
+    codecs: Callable[[], Any]  # as torchcodec
     onnxruntime: Callable[[], Any]
     av: Callable[[], Any]  # as PyAV
 
@@ -71,7 +71,7 @@ def load_installed(index: int) -> VendorLibraries:
         jit=require("triton", "cuda").jit,
         block=BLOCK,
         memory_used=lambda: _used(*torch.cuda.mem_get_info(index)),
-        codecs=lambda: importlib.import_module("torchvision.io"),
+        codecs=lambda: importlib.import_module("torchcodec"),
         onnxruntime=_onnxruntime_gpu,
         av=lambda: importlib.import_module("av"),
     )

@@ -25,7 +25,7 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         (
             codecs,
             "decode_jpeg",
-            RuntimeError(f"Error while decoding JPEG images: {FULL}"),
+            RuntimeError('torch_call_dispatcher("aten::empty", ...) API call failed at ops.h'),
             "out of memory",
         ),
         (CUDAGraph, "__torch_dispatch__", FULL, "out of memory"),
