@@ -113,14 +113,10 @@ test-wheel:
 	$$work/venv/bin/pip install --quiet --no-compile dist/*.whl && \
 	cd $$work && ANYCHIP_CACHE_DIR=cache venv/bin/python -I '$(CURDIR)/tests/installed/main_job.py'
 
-# For a real card, with the Python of a CUDA PyTorch image. It downloads nothing.
-test-gpu: export PYTHONPATH := $(CURDIR)/build/gpu
-test-gpu: export ANYCHIP_BACKEND ?= cuda
+# For a real card, with the Python of a CUDA PyTorch image. It downloads nothing. make turns every
+# status but 0 into 2, so run the command itself to tell a failure (1) from an incomplete run (3).
 test-gpu:
-	rm -rf build/gpu
-	$(PYTHON) -m pip install --quiet --no-deps --no-build-isolation --no-index --target build/gpu .
-	ANYCHIP_SKIP_MISSING=1 $(PYTHON) -m pytest --pyargs anychip.testing -v -rs -o filterwarnings=
-	$(PYTHON) -m benchmarks.cuda
+	$(PYTHON) -m tools.check_gpu
 
 # `make test-slow` runs this too where the tools are installed. Here their absence is a failure.
 test-neon: install

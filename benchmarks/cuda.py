@@ -1,14 +1,15 @@
 """python -m benchmarks.cuda: the cuda backend on a real card, beside torchvision.
 
-It needs only what a CUDA PyTorch image holds, and names any case that it has to skip.
+It names any case that it has to skip for a missing package. `make test-gpu` runs the same cases.
 """
 
-import functools
+import importlib
 import io
 import itertools
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from rich.console import Console
 from torch.utils.dlpack import from_dlpack
 
 import anychip
-from benchmarks import photos, report
+from benchmarks import photos
 from benchmarks.harness import Peer, Result, Target, race
 
+WIDTHS = (1920, 2048)  # Only the first is exactly 3:1.
 _SECONDS = 3
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
@@ -49,7 +51,7 @@ class Scene:
     def borders(self) -> list[int]:
         return [0, (self.side - self.resized[0]) // 2]
 
-    @property
+    @cached_property
     def card(self) -> torch.device:
         return from_dlpack(self.device.image(np.zeros((1, 1, 3), np.uint8))).device
 
@@ -64,6 +66,12 @@ class Scene:
 
     def pixels(self) -> Any:
         return photos.pixels(self.width, self.width * 9 // 16)
+
+    def preprocess(self, sources: Any, recipe: anychip.Preprocess) -> Any:
+        """Our side. The call does not wait for its kernel, so this does, as the peer does."""
+        batch = self.device.preprocess(sources, recipe)
+        _wait_for(self.card)
+        return batch
 
     def transform(self, planes: torch.Tensor, antialias: bool) -> torch.Tensor:
         """The peer: a whole batch at once, with no Python for each image."""
@@ -93,9 +101,13 @@ class _Files(torch.utils.data.Dataset[torch.Tensor]):
         return functional.normalize(boxed, _MEAN, _STD)
 
 
+def _wait_for(card: torch.device) -> None:
+    if card.type == "cuda":
+        torch.cuda.synchronize(card)
+
+
 def _finished(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_cuda:
-        torch.cuda.synchronize(tensor.device)
+    _wait_for(tensor.device)
     return tensor
 
 
@@ -106,9 +118,14 @@ def _within(largest: float) -> Callable[[Any, Any], None]:
     return agree
 
 
-def _from_pixels(antialias: bool, name: str, scene: Scene) -> list[Result]:
+def _close_on_average(ours: Any, theirs: Any) -> None:
+    """For a peer with a chroma filter of its own."""
+    assert (from_dlpack(ours) - theirs).abs().mean() <= 2 * _LEVEL
+
+
+def _from_pixels(name: str, scene: Scene, *, as_images: bool, antialias: bool) -> list[Result]:
     frames = torch.tensor(scene.pixels(), device=scene.card).repeat(scene.batch, 1, 1, 1)
-    images = [scene.device.image(f, copy=False) for f in frames]
+    sources = [scene.device.image(frame, copy=False) for frame in frames] if as_images else frames
     recipe = scene.recipe(antialias)
     planes = frames.permute(0, 3, 1, 2).contiguous()
     # Plain bilinear reads two rows for each that it makes, or one at exactly 3:1.
@@ -134,24 +151,43 @@ def _from_pixels(antialias: bool, name: str, scene: Scene) -> list[Result]:
             lambda *_: None,
         ),
     ]
-    return race(name, lambda: scene.device.preprocess(images, recipe), peers, _SECONDS)
+    return race(name, lambda: scene.preprocess(sources, recipe), peers, _SECONDS)
 
 
 def _from_jpeg(name: str, scene: Scene) -> list[Result]:
-    from torchvision.io import ImageReadMode, decode_jpeg
-
     files = [photos.jpeg(scene.pixels())] * scene.batch
     recipe = scene.recipe()
-    card = scene.card
+    scene.preprocess(files, recipe)  # If torchcodec is missing or too old, this says so.
+    peers = [_torchcodec(files, scene)]
+    try:
+        peers.append(_nvimagecodec(files, scene))
+    except ModuleNotFoundError:
+        print("nvImageCodec is not installed, so torchcodec is the only peer.", file=sys.stderr)
+    return race(name, lambda: scene.preprocess(files, recipe), peers, _SECONDS)
+
+
+def _torchcodec(files: list[bytes], scene: Scene) -> Peer:
+    from torchcodec.decoders import decode_jpeg
+
     data = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
+    return Peer(
+        "torchcodec and torchvision",
+        lambda: scene.transform(torch.stack(decode_jpeg(data, device=scene.card)), False),
+        Target("speedup", 1.3),
+        _within(1.1 * _LEVEL),
+    )
+
+
+def _nvimagecodec(files: list[bytes], scene: Scene) -> Peer:
+    """NVIDIA's own library, which spreads a batch over the hardware decoder and every core."""
+    nvimgcodec = importlib.import_module("nvidia.nvimgcodec")
+    decoder = nvimgcodec.Decoder(device_id=scene.card.index)
 
     def theirs() -> torch.Tensor:
-        return scene.transform(torch.stack(decode_jpeg(data, ImageReadMode.RGB, card)), False)
+        frames = torch.stack([from_dlpack(image) for image in decoder.decode(files)])
+        return scene.transform(frames.permute(0, 3, 1, 2), False)
 
-    peer = Peer(
-        "torchvision's decode and transforms", theirs, Target("speedup", 1.3), _within(1.1 * _LEVEL)
-    )
-    return race(name, lambda: scene.device.preprocess(files, recipe), [peer], _SECONDS)
+    return Peer("nvImageCodec and torchvision", theirs, Target("speedup", 1.3), _close_on_average)
 
 
 def _to_logits(name: str, scene: Scene) -> list[Result]:
@@ -204,7 +240,7 @@ def _from_video(name: str, scene: Scene) -> list[Result]:
         with scene.device.video(path) as video:
             for frame in video:
                 tensor = scene.device.preprocess([frame], recipe)
-        return from_dlpack(tensor)
+        return _finished(from_dlpack(tensor))
 
     def theirs() -> torch.Tensor:
         with av.open(str(path)) as container:
@@ -214,39 +250,43 @@ def _from_video(name: str, scene: Scene) -> list[Result]:
                 tensor = scene.transform(rgb.permute(2, 0, 1)[None], False)
         return tensor
 
-    def agree(ours: Any, theirs: Any) -> None:
-        assert (ours - theirs).abs().mean() <= 2 * _LEVEL
-
-    peer = Peer("PyAV on every core, and torchvision", theirs, Target("speedup", 1.5), agree)
+    peer = Peer(
+        "PyAV on every core, and torchvision", theirs, Target("speedup", 1.5), _close_on_average
+    )
     with tempfile.TemporaryDirectory() as folder:
         size = scene.width, scene.width * 9 // 16
         path = clips.write(Path(folder, "clip.mp4"), scene.video_frames, size=size, b_frames=2)
         return race(name, ours, [peer], _SECONDS)
 
 
-def run(scene: Scene) -> Iterator[list[Result]]:
-    cases: dict[str, Callable[[str, Scene], list[Result]]] = {
-        "Pixels on the card to tensor": functools.partial(_from_pixels, False),
-        "Pixels on the card to tensor, antialiased": functools.partial(_from_pixels, True),
-        "JPEG bytes to tensor": _from_jpeg,
-        "JPEG bytes to ResNet-18 logits": _to_logits,
-        "H.264 file to tensors": _from_video,
-    }
-    for name, case in cases.items():
-        try:
-            yield case(f"{name}, {scene.width} wide", scene)
-        except ModuleNotFoundError as error:
-            print(f"Skipped {name}: it needs {error.name}", file=sys.stderr)
+CASES: dict[str, Callable[[str, Scene], list[Result]]] = {
+    "Images on the card to tensor": partial(_from_pixels, as_images=True, antialias=False),
+    "A batch on the card to tensor": partial(_from_pixels, as_images=False, antialias=False),
+    "Images on the card, antialiased": partial(_from_pixels, as_images=True, antialias=True),
+    "A batch on the card, antialiased": partial(_from_pixels, as_images=False, antialias=True),
+    "JPEG bytes to tensor": _from_jpeg,
+    "JPEG bytes to ResNet-18 logits": _to_logits,
+    "H.264 file to tensors": _from_video,
+}
+
+
+def measure(case: str, scene: Scene) -> list[Result]:
+    return CASES[case](f"{case}, {scene.width} wide", scene)
 
 
 def main() -> None:
     """Always on `cuda`: a simulator's times would say nothing."""
+    from benchmarks import report  # It needs ONNX Runtime, which the cases do not.
+
     out = Console(markup=False, width=None if sys.stdout.isatty() else 200)
     try:
         with anychip.open("cuda,fallback=error") as device:
             out.print(device.description)
-            for results in itertools.chain(run(Scene(device)), run(Scene(device, width=2048))):
-                out.print(report.as_table(results))  # at once, in case a later case fails
+            for width, case in itertools.product(WIDTHS, CASES):
+                try:
+                    out.print(report.as_table(measure(case, Scene(device, width))))
+                except (ModuleNotFoundError, anychip.FallbackError) as error:
+                    print(f"Skipped {case}: {error}", file=sys.stderr)
     except anychip.UnavailableError as error:
         sys.exit(str(error))
 

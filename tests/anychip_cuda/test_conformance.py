@@ -1,26 +1,26 @@
-import os
-
 import anychip
 from anychip.testing import networks
 from anychip.testing.pictures import encode, photo
+from tests.anychip_cuda.test_check_gpu import check_gpu
 
 
-def test_cuda_sim_conforms(suite):
-    done, outcomes = suite("cuda-sim")
-    assert done.returncode == 0, done.stdout
-    assert outcomes["skipped"] == {"test_a_step_past_the_limits_is_counted_or_refused"}
-    assert len(outcomes["passed"]) > 200
-
-
-def test_a_test_that_needs_a_missing_package_can_be_skipped_by_name(suite, tmp_path, monkeypatch):
-    (tmp_path / "simplejpeg.py").write_text("import a_package_that_is_missing")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    chosen = ["-k", "test_decodes_as_pillow and (cmyk or alpha)"]
-    assert suite("cpu", *chosen)[1]["failure"] == {"test_decodes_as_pillow[jpeg-cmyk]"}
-    monkeypatch.setenv("ANYCHIP_SKIP_MISSING", "1")
-    done, outcomes = suite("cpu", "-rs", *chosen)
-    assert outcomes["passed"] == {"test_decodes_as_pillow[png-alpha]"}
-    assert "No module named 'a_package_that_is_missing'" in done.stdout
+def test_cuda_sim_conforms(tmp_path):
+    """By way of `make test-gpu`, which runs the conformance suite and the tests beside it."""
+    done, report = check_gpu(tmp_path)
+    assert done.returncode == 3, done.stdout
+    assert "No card was used: these tests ran on the simulator." in done.stdout
+    tests = [test for part in report["parts"].values() for test in part["tests"]]
+    passed = [test for test in tests if test["outcome"] == "passed"]
+    assert len({test["name"] for test in tests}) == len(tests)
+    assert len(passed) > 300
+    assert {test["reason"] for test in tests if test not in passed} == {
+        "the chip does this step itself",
+        "The simulator's streams are never busy.",
+        "A simulator's times would say nothing.",
+    }
+    results = {name: part["result"] for name, part in report["parts"].items()}
+    assert (results.pop("streams"), results.pop("benchmarks")) == ("INCOMPLETE", "NOT RUN")
+    assert set(results.values()) == {"SIMULATED"}
 
 
 def test_a_sound_model_compares_well_on_three_backends():

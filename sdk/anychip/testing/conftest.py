@@ -1,5 +1,4 @@
-import os
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import attrs
 import pytest
@@ -42,14 +41,3 @@ def model_device(device: anychip.Device) -> anychip.Device:
 @pytest.fixture
 def tolerances(device: anychip.Device) -> Tolerances:
     return Tolerances.of(device.capabilities)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None, object, object]:
-    """For a machine on which nothing can be installed. A missing chip still fails."""
-    try:
-        return (yield)
-    except (ModuleNotFoundError, anychip.UnavailableError) as error:
-        if not os.environ.get("ANYCHIP_SKIP_MISSING"):
-            raise
-        pytest.skip(str(error))

@@ -1,0 +1,1 @@
+"""Tests that only a GPU needs, which run beside the conformance suite."""
