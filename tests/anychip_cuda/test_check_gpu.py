@@ -74,7 +74,7 @@ def test_a_missing_provider_or_package_has_not_run(tmp_path, add_module):
         """
 import sys
 sys.modules["av"] = None
-if any(argument.startswith("--part=t") for argument in sys.argv + sys.orig_argv):
+if any(argument.startswith("--part=t") for argument in sys.orig_argv):
     from anychip_sim.cuda import providers
     providers.get_available_providers = lambda: ["CPUExecutionProvider"]
 """,
@@ -153,6 +153,14 @@ def test_a_build_that_fails_is_a_failure(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(runner, "_BUILT", tmp_path / "built")
     assert main([f"--report={tmp_path / 'report.json'}"]) == 1
     assert "the build ended with status" in capsys.readouterr().out
+
+
+def test_every_missing_requirement_is_named_at_once(tmp_path, monkeypatch):
+    assert runner.missing_requirements() == []
+    monkeypatch.setattr(runner, "ROOT", tmp_path)
+    requirements = "".join(f"\n  {name}" for name in ("absent-a>=1", "ruamel.yaml", "absent-b"))
+    (tmp_path / "setup.cfg").write_text(f"[options]\ninstall_requires ={requirements}")
+    assert runner.missing_requirements() == ["absent-a", "absent-b"]
 
 
 def test_another_backend_is_refused(capsys):

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tools.check_gpu.parts import TITLES
-from tools.check_gpu.runner import ROOT, Runner
+from tools.check_gpu.runner import ROOT, Runner, missing_requirements
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -36,6 +36,8 @@ def main(arguments: list[str] | None = None) -> int:
         runner = Runner(options.backend, not options.installed, options.timeout, Path(scratch))
         report = runner.run(options.part or TITLES)
     options.report.write_text(json.dumps(report.as_json(runner.search_path), indent=1) + "\n")
+    if missing := missing_requirements():
+        print(f"\nanychip needs packages that are missing. Run: pip install {' '.join(missing)}")
     print(f"\n{report.as_text()}\nThe file to send: {options.report}")
     return report.exit_status
 

@@ -3,14 +3,17 @@
 After an illegal access CUDA disables the whole process, and that must not fail the other parts.
 """
 
+import configparser
 import dataclasses
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Collection
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +22,19 @@ from tools.check_gpu.report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
 _BUILT = ROOT / "build" / "gpu"
+_TESTS = ROOT / "tools" / "check_gpu" / "tests"
 _NEEDS = {"pytest": "pytest", "cv2": "opencv-python-headless"}
 _PYTEST_FINISHED = {0, 1, 5}  # All passed, some failed, or there were no tests.
+
+
+def missing_requirements() -> list[str]:
+    """Those of the base install, all at once. A test's reason names only the first that it met."""
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    lines = settings.get("options", "install_requires", fallback="").splitlines()
+    names = {re.split("[<>=;]", line)[0] for line in lines if line}
+    names.discard("onnxruntime")  # onnxruntime-gpu takes its place.
+    return sorted(name for name in names if not any(metadata.distributions(name=name)))
 
 
 class _Stop(Exception):
@@ -90,7 +104,8 @@ class Runner:
         arguments = ["-c", os.devnull, f"--rootdir={ROOT}", "-p", "no:cacheprovider"]
         arguments += ["-q", "--tb=short", "--disable-warnings", "--continue-on-collection-errors"]
         arguments += ["-p", "tools.check_gpu.recorder", f"--part={part}", f"--log={log}"]
-        arguments += ["--pyargs", "anychip.testing", "tools.check_gpu.tests"]
+        # Given no folder, pytest would load tests/conftest.py, which needs many more packages.
+        arguments += [f"--confcutdir={ROOT}", "--pyargs", "anychip.testing", str(_TESTS)]
         outcome: Outcome = "failed"
         try:
             status = self._python("pytest", *arguments).returncode
