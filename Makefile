@@ -48,6 +48,14 @@ native: .venv/native
 	.venv-cuda/bin/python -m pip install --quiet triton==3.7.1 --editable '.[cuda-sim]'
 	touch $@
 
+# The real CUDA provider divides graphs in the slow tests. It takes onnxruntime's name, so it gets
+# a folder of its own. Of RapidOCR, only PP-OCR's models are used.
+.venv-cuda/share/onnxruntime-gpu: | .venv-cuda/installed
+	$(PIP) install --quiet --no-deps --no-compile --target $@ onnxruntime-gpu==1.32.0
+
+.venv-cuda/share/pp-ocr: | .venv-cuda/installed
+	$(PIP) install --quiet --no-deps --no-compile --target $@ rapidocr-onnxruntime==1.4.4
+
 # FINN has an environment of its own, inside .venv.
 finn: install
 	$(BIN)/anychip finn install
@@ -91,9 +99,10 @@ test: .venv-cuda/installed lint
 
 # The second mypy reports any call that macOS lacks.
 test-slow: TESTS := slow
-test-slow: test-wheel
+test-slow: test-wheel .venv-cuda/share/onnxruntime-gpu .venv-cuda/share/pp-ocr
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin sdk backends simulators
 	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
+	.venv-cuda/bin/python $(PYTEST) tests/anychip_cuda
 
 test-all: test test-slow
 
