@@ -53,10 +53,13 @@ def test_tensorrt_refuses_other_pairs(gpu, scale, zero_point, message):
         gpu.load(load_model(graph), provider="tensorrt")
 
 
-def test_tensorrt_refuses_an_int32_bias(gpu):
+def test_tensorrt_refuses_an_int32_bias_so_compile_makes_it_float(gpu):
     graph = network("b = DequantizeLinear(k, half) y = Add(x, b)", k=np.ones(8, np.int32))
-    with pytest.raises(anychip.ModelError, match="a bias must be float"):
-        gpu.load(load_model(graph), provider="tensorrt")
+    with pytest.raises(providers.EPFail, match="a bias must be float"):
+        providers.InferenceSession(
+            graph.files["model.onnx"], onnxruntime.SessionOptions(), [(TENSORRT, {})]
+        )
+    np.testing.assert_array_equal(gpu.load(load_model(graph), provider="tensorrt")(X)[0], X + 0.5)
 
 
 def test_tensorrt_leaves_integer_operators_to_the_cpu(gpu):

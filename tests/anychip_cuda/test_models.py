@@ -1,7 +1,6 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -87,15 +86,11 @@ def test_a_provider_that_quietly_gave_way_is_an_error(gpu, mocker, provider, sta
         gpu.load(networks.classifier(), provider=provider)
 
 
-def test_an_operator_left_to_the_cpu_is_an_error_unless_it_works_on_shapes(gpu, mocker):
-    nodes = [SimpleNamespace(op_type=name) for name in ("Gather", "Unique")]
-    parts = [SimpleNamespace(ep_name=CPU, get_nodes=lambda: nodes)]
-    mocker.patch.object(
-        providers.InferenceSession, "get_provider_graph_assignment_info", return_value=parts
-    )
-    with pytest.raises(anychip.ModelError, match="no GPU kernel for Unique in"):
-        gpu.load(networks.sum_and_product())
-    assert gpu.load(networks.sum_and_product(), cpu_operators=True)(X, X)[0].shape == (2, 4)
+def test_an_operator_left_to_the_cpu_is_an_error_unless_it_is_allowed(gpu):
+    graph = networks.parse("(float[N, 4] x) => (float[N, 4] y) { y = Atan(x) }")
+    with pytest.raises(anychip.ModelError, match=r"^The bundle .* for Atan on float32 at opset 17"):
+        gpu.load(graph)
+    np.testing.assert_allclose(gpu.load(graph, cpu_operators=True)(X)[0], np.arctan(X), 1e-6)
 
 
 def test_outputs_of_any_type_and_size_come_back(gpu, device):
@@ -169,7 +164,13 @@ def test_map_copies_a_tensor_that_its_generator_reuses(gpu):
 def test_map_decodes_one_batch_while_another_runs(gpu, mocker):
     model, both = gpu.load(nn.Flatten(), preprocess=RECIPE), threading.Barrier(2, timeout=30)
     decode = mocker.patch.object(codecs, "decode_jpeg", wraps=codecs.decode_jpeg)
-    decode.side_effect = lambda *_: (decode.call_count == 2 and both.wait(), mocker.DEFAULT)[1]
+
+    def wait_at_the_second(*_, **__):
+        if decode.call_count == 2:
+            both.wait()
+        return mocker.DEFAULT
+
+    decode.side_effect = wait_at_the_second
     replay = mocker.patch.object(CUDAGraph, "replay")
     replay.side_effect = lambda: replay.call_count == 1 and both.wait()
     assert len(list(model.map([encode(photo(64, 48), "jpeg")] * 2, batch_size=1))) == 2

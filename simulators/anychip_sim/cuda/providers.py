@@ -11,7 +11,7 @@ from onnxruntime import GraphOptimizationLevel, OrtValue, SessionOptions
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
 
 from anychip_cpu import int8
-from anychip_sim.cuda import tensorrt
+from anychip_sim.cuda import kernels, tensorrt
 
 __all__ = [
     "GraphOptimizationLevel",
@@ -47,9 +47,10 @@ class InferenceSession:
                 raise ValueError(f"the simulator does not model {name}'s {min(unknown)}")
         self._providers = [name for name, _ in providers]
         data = model if isinstance(model, bytes) else pathlib.Path(model).read_bytes()
-        self._on_the_cpu: list[onnx.NodeProto] = []
         if _TENSORRT in self._providers:
             self._parse_for_tensorrt(data, settings, dict(providers)[_TENSORRT])
+        else:
+            self._on_the_cpu = kernels.missing(onnx.load_model_from_string(data))
         exact = int8.exact(data)  # A GPU's sums do not saturate, so the simulator's must not.
         if isinstance(model, bytes):
             model = exact.model
@@ -78,7 +79,7 @@ class InferenceSession:
         return [*self._providers, _CPU]
 
     def get_provider_graph_assignment_info(self) -> list[SimpleNamespace]:
-        """Of the operators that a real provider lacks, only TensorRT's integer ones are known."""
+        """Only nodes that lack a kernel are on the CPU. A real provider adds work on shapes."""
         parts = self._session.get_provider_graph_assignment_info()
         found = [SimpleNamespace(ep_name=self._providers[0], get_nodes=p.get_nodes) for p in parts]
         return [*found, SimpleNamespace(ep_name=_CPU, get_nodes=lambda: self._on_the_cpu)]

@@ -1,9 +1,9 @@
 """What TensorRT 10 refuses of a quantised graph, by the source of its ONNX parser."""
 
-from collections.abc import Iterator
-
 import onnx
 from onnx import TensorProto, numpy_helper
+
+from anychip_sim.cuda.kernels import graphs_in
 
 # The parser has none of these, and the CUDA provider has no kernel for them either.
 LEFT_TO_THE_CPU = frozenset(
@@ -14,7 +14,7 @@ _PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 def refusal(model: onnx.ModelProto, *, has_int8: bool, is_optimised: bool) -> str | None:
     """Why no engine can be built of a model, if its pairs are the cause."""
-    graphs = list(_graphs(model.graph))
+    graphs = list(graphs_in(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
     for node in nodes:
@@ -50,11 +50,3 @@ def _numbers(tensor: TensorProto | None) -> list[float]:
     if tensor is None or tensor.data_location == TensorProto.EXTERNAL:
         return []
     return list(numpy_helper.to_array(tensor).flat)
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
