@@ -46,8 +46,9 @@ int cudnnGetRNNWeightSpaceSize(void *handle, void *network, size_t *size) {
     return SUCCESS;
 }
 
-int cudnnGetTensorNdDescriptor(void *tensor, int room, int *type, int *rank, int *sizes) {
-    for (int axis = 0; axis < room; axis++) sizes[axis] = 1;
+int cudnnGetTensorNdDescriptor(void *tensor, int room, int *type, int *rank, int *sizes,
+                               int *strides) {
+    for (int axis = 0; axis < room; axis++) sizes[axis] = strides[axis] = 1;
     return answer(rank, room);
 }
 
