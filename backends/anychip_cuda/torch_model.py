@@ -39,7 +39,7 @@ class TorchModel(GpuModel):
         self._graphs: dict[tuple[torch.Size, ...], _Graph] = {}
         with gpu.work(), torch.inference_mode(False):
             self._module = place(gpu.device)
-            # High priority is a pool apart, so this cannot be a stream that torchvision has too.
+            # High priority is a pool apart, so this cannot be a stream that other work has too.
             self._capturing = gpu.cuda.Stream(gpu.device, priority=-1)
         self.signature = self._module.signature
         if self._options.graphs and self._module.state == "outside":

@@ -1,17 +1,18 @@
 """Typed values from stored JSON. cattrs reads them, and is told to coerce nothing."""
 
+from __future__ import annotations
+
 import functools
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
-import cattrs
-from cattrs import cols
-from cattrs.errors import CattrsError
-from cattrs.strategies import configure_union_passthrough
 
 from anychip._support.checks import brief
+
+if TYPE_CHECKING:  # Work on images needs none of it, and a stock GPU image lacks it.
+    import cattrs
 
 T = TypeVar("T")
 _PRIMITIVES = {bool: (bool,), int: (int,), float: (int, float), str: (str,), bytes: (bytes,)}
@@ -28,6 +29,9 @@ def structure(data: object, kind: type[T], converter: cattrs.Converter | None = 
     >>> hal.structure({"sizes": [1, 2]}, dict[str, tuple[int, ...]])
     {'sizes': (1, 2)}
     """
+    import cattrs
+    from cattrs.errors import CattrsError
+
     try:
         return (converter or _shared_converter()).structure(data, kind)
     except CattrsError as errors:
@@ -41,6 +45,10 @@ def structure(data: object, kind: type[T], converter: cattrs.Converter | None = 
 
 def strict_converter() -> cattrs.Converter:
     """A new converter, for a format that needs hooks of its own."""
+    import cattrs
+    from cattrs import cols
+    from cattrs.strategies import configure_union_passthrough
+
     converter = cattrs.Converter()
     for primitive in _PRIMITIVES:
         converter.register_structure_hook(primitive, _primitive)
