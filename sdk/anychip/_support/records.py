@@ -91,6 +91,8 @@ def _container(form: type, read: Callable[[Any, Any], Any], value: Any, kind: An
 
 def _is_the_datas_fault(error: BaseException) -> bool:
     """cattrs gathers every error, even a bug of ours or a lack of memory."""
+    from cattrs.errors import CattrsError
+
     is_wrong_type = isinstance(error, TypeError) and "not part of" in str(error)  # of a union
     return is_wrong_type or isinstance(error, KeyError | ValueError) or type(error) is CattrsError
 
