@@ -6,7 +6,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check
 TESTS := not slow
 PYTEST = -m pytest --numprocesses 2 --dist loadfile -m '$(TESTS)'
 
-.PHONY: install native finn mediamtx demo demo-fpga test test-slow test-all lint test-wheel test-gpu test-neon bench bench-cuda-host bench-avx2
+.PHONY: install native finn mediamtx demo demo-fpga test test-slow test-all lint test-wheel test-gpu test-neon bench bench-cuda-host bench-cuda-kernel bench-avx2
 
 install: .venv/installed
 	@$(MAKE) --no-print-directory native
@@ -159,3 +159,7 @@ bench-avx2: .venv/share/avx2_only.so
 # It needs no card, as it leaves the kernel out.
 bench-cuda-host: .venv-cuda/installed
 	.venv-cuda/bin/python -m benchmarks.cuda_host
+
+# The kernel's ceiling on an H100, estimated from its machine code. It needs no card.
+bench-cuda-kernel: .venv-cuda/installed
+	.venv-cuda/bin/python -m benchmarks.cuda_kernel

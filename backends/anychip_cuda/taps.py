@@ -1,5 +1,6 @@
 """Which samples make each output along one axis. They are Pillow's or OpenCV's, to the last tie."""
 
+import math
 from typing import Any
 
 import attrs
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 from anychip.hal import Placement, Resampling
 
+GROUP = 8  # weights, which make one 16-byte load
+SCALE = 256  # It keeps a huge reduction's weights normal in float16, and the first pass finite.
 _LONGEST_SUM = 1 << 24
 
 
@@ -17,6 +20,23 @@ class Axis:
     resized: int
     first: int  # The canvas shows `length` of the resized outputs, from this one.
     length: int
+
+
+@attrs.frozen(eq=False)
+class Band:
+    """The weights along one axis, for the kernel. Every tap lies inside the image.
+
+    `table` holds, one after the other:
+    - for each output, `span` groups of weights, as float16 and times SCALE;
+    - for each output, the group of lines that its first weights are for;
+    - for each output, the line after the last that it or any earlier output needs;
+    - if some samples may be skipped, the sample that each of the `lines` stands for.
+    """
+
+    table: NDArray[np.int32]
+    outputs: int
+    span: int
+    lines: int
 
 
 def axes(placement: Placement) -> tuple[Axis, Axis]:
@@ -32,30 +52,40 @@ def axes(placement: Placement) -> tuple[Axis, Axis]:
 
 def goes_vertical_first(placement: Placement) -> bool:
     """Pillow 13's order, which shows in the result where it clips between the passes."""
-    columns_lost, rows_lost = np.subtract(placement.source, placement.resized).tolist()
-    return bool(rows_lost > 0 and rows_lost > 2 * columns_lost)
+    columns_lost = placement.source.width - placement.resized.width
+    rows_lost = placement.source.height - placement.resized.height
+    return rows_lost > 0 and rows_lost > 2 * columns_lost
 
 
-def table(axis: Axis, resampling: Resampling) -> NDArray[np.float32]:
-    """Row 0 has each output's first sample, and each later row the weights of one tap.
-
-    Every tap lies inside the image, so the kernel checks none.
-    """
+def band(axis: Axis, resampling: Resampling, skips: bool) -> Band:
+    """If it `skips`, its lines are only the samples that have some weight. Otherwise all are."""
     places, weights = _taps(axis, resampling)
-    places = places.clip(0, axis.samples - 1).astype(np.int64)
+    lines = np.minimum(np.maximum(places, 0), axis.samples - 1).astype(np.int64)
+    # A tap with no weight moves onto the output's last that has some.
     used = weights != 0
-    low = np.where(used, places, axis.samples).min(1)
-    length = (np.where(used, places, 0).max(1) - low).max() + 1
-    first = np.minimum(low, axis.samples - length)
-    result = np.zeros((1 + length, axis.length))
-    outputs = used.nonzero()[0]
-    np.add.at(result, (1 + places[used] - first[outputs], outputs), weights[used])
-    result[0] = first
-    return result.astype(np.float32)
+    lines = np.where(used, lines, (lines * used).max(0))
+    samples = lines[0, :0]
+    if skips:
+        lowest = lines.min()
+        lines -= lowest
+        is_read = np.bincount(lines.ravel()) > 0
+        samples, lines = is_read.nonzero()[0] + lowest, (is_read.cumsum() - 1)[lines]
+    # Neither falls from one output to the next, so a tile's first and last outputs bound it.
+    firsts = np.minimum.accumulate(lines.min(0)[::-1])[::-1] // GROUP
+    ends = np.maximum.accumulate(lines.max(0)) + 1
+    taps = lines - firsts * GROUP
+    span = int(taps.max()) // GROUP + 1
+    size = axis.length * span * GROUP
+    taps += np.arange(0, size, span * GROUP)
+    halves = np.zeros(size, np.float16)
+    halves[taps] = np.bincount(taps.ravel(), weights.ravel() * SCALE)[taps]  # Some taps coincide.
+    table = np.concatenate([halves.view(np.int32), firsts, ends, samples], dtype=np.int32)
+    return Band(table, axis.length, span, len(samples))
 
 
 def _taps(axis: Axis, resampling: Resampling) -> tuple[NDArray[Any], NDArray[Any]]:
-    outputs = np.arange(axis.first, axis.first + axis.length)[:, None]
+    """The places and the weights, with a row for each tap and a column for each output."""
+    outputs = np.arange(axis.first, axis.first + axis.length)[None]
     step = axis.samples / axis.resized
     if resampling.filter == "nearest":
         return np.floor(_nearest(axis, outputs, resampling.antialias)), np.ones(outputs.shape)
@@ -63,13 +93,13 @@ def _taps(axis: Axis, resampling: Resampling) -> tuple[NDArray[Any], NDArray[Any
     centres = (outputs + 0.5) * step
     widening = max(step, 1) if resampling.antialias else 1
     support = (2 if bicubic else 1) * widening
-    places = np.floor(centres - support + 0.5) + np.arange(np.ceil(2 * support))
+    places = np.floor(centres - support + 0.5) + np.arange(math.ceil(2 * support))[:, None]
     distances = np.abs(places + 0.5 - centres) / widening
     sharpness = -0.5 if resampling.antialias else -0.75
-    weights = _cubic(distances, sharpness) if bicubic else (1 - distances).clip(0)
+    weights = _cubic(distances, sharpness) if bicubic else np.maximum(1 - distances, 0)
     if resampling.antialias:  # Pillow drops the taps past an edge. OpenCV moves them onto it.
         weights *= (places >= 0) & (places < axis.samples)
-    return places, weights / weights.sum(1, keepdims=True)
+    return places, weights / weights.sum(0)
 
 
 def _nearest(axis: Axis, outputs: NDArray[Any], as_pillow: bool) -> Any:
@@ -79,7 +109,7 @@ def _nearest(axis: Axis, outputs: NDArray[Any], as_pillow: bool) -> Any:
     step, end = axis.samples / axis.resized, axis.first + axis.length
     if end > _LONGEST_SUM:  # a centre crop of an image too thin for Pillow to resize
         return (outputs + 0.5) * step
-    return np.cumsum(np.append(step / 2, np.full(end - 1, step)))[axis.first :, None]
+    return np.cumsum(np.append(step / 2, np.full(end - 1, step)))[None, axis.first :]
 
 
 def _cubic(x: NDArray[Any], a: float) -> NDArray[Any]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 SIMULATOR_HINT = "With no GPU, use the simulator: ANYCHIP_BACKEND=cuda-sim."
 ORT_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
-BLOCK = 512
+BLOCK = (32, 16)
 
 
 @attrs.frozen(kw_only=True)
@@ -24,8 +24,8 @@ class VendorLibraries:
     device: "torch.device"
     cuda: Any  # as torch.cuda
     pinned: Callable[..., "torch.Tensor"]  # as torch.empty with pin_memory
-    jit: Callable[[Callable[..., None]], Any]  # as triton.jit
-    block: int  # the most output pixels for one program of the kernel
+    jit: Callable[..., Any]  # as triton.jit
+    block: tuple[int, int]  # the largest tile for one program of the kernel, as width and height
     memory_used: Callable[[], int | None] = lambda: None  # bytes of the GPU's own
     # These load on first use, since much works without them.
     codecs: Callable[[], Any]  # as torchcodec

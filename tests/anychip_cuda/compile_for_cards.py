@@ -1,55 +1,33 @@
-"""compile_for_cards.py CAPABILITY: compiles the driver's own launches, which needs no card."""
+"""compile_for_cards CAPABILITY some|rgb|nv12: compiles the driver's launches, with no card."""
 
+import itertools
+import re
 import sys
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
-import triton
-from triton.backends.compiler import GPUTarget
 
 import anychip
-from anychip_cuda import toolkit
-from anychip_sim.cuda import backend, interpreter
+from benchmarks import cuda_kernel, sass
 
-triton.runtime.driver.set_active(
-    SimpleNamespace(
-        get_current_device=int,
-        get_current_stream=int,
-        get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
-    )
+# A variant is a source, a filter, a layout, an element type, and whether 16 divides the width.
+LAYOUTS = {"nchw": {}, "nhwc": {"layout": "nhwc"}, "gray": {"channels": "gray"}}
+ALL = itertools.product(
+    ["rgb", "nv12"], ["bilinear", "bicubic"], LAYOUTS, ["float32", "float16", "uint8"], [640, 225]
 )
-
-
-class Compiling:
-    def __init__(self, function):
-        self.function = triton.jit(function)
-
-    def __getitem__(self, grid):
-        def launch(*arguments, **constants):
-            code = self.function.run(*arguments, grid=grid, warmup=True, **constants).asm
-            target = next(line for line in code["ptx"].splitlines() if line.startswith(".target"))
-            print(target.split()[1], code["cubin"][:4] == b"\x7fELF")
-
-        return launch
-
-
-# Between them they take each branch of the kernel both ways, and write each element type. Triton
-# also treats integer arguments apart that are multiples of 16, or are 1.
-RECIPES = [
-    anychip.Preprocess(640, 640),
-    anychip.Preprocess(
-        225, 225, filter="bicubic", antialias=True, channels="bgr", layout="nhwc", dtype="float16"
-    ),
-    anychip.Preprocess(1, 1, channels="gray", dtype="uint8"),
+# Between them they take each choice every way. Triton also treats a width of 1 apart.
+SOME = [
+    ("rgb", "bilinear", "nchw", "float32", 640),
+    ("nv12", "bicubic", "nhwc", "float16", 225),
+    ("rgb", "bilinear", "gray", "uint8", 1),
 ]
 
-with (
-    mock.patch.object(interpreter, "Interpreted", Compiling),
-    mock.patch.object(backend, "_BLOCK", toolkit.BLOCK),
-    anychip.open("cuda-sim") as device,
-):
-    rgb, nv12 = np.zeros((8, 8, 3), np.uint8), device.image(np.zeros((12, 8), np.uint8), "nv12")
-    (odd_region,) = nv12.crops([[1, 1, 6, 6]])
-    for image, recipe in zip([rgb, nv12, odd_region], RECIPES, strict=True):
-        device.preprocess([image], recipe)
+chosen = SOME if sys.argv[2] == "some" else [case for case in ALL if case[0] == sys.argv[2]]
+
+with cuda_kernel.compiling(int(sys.argv[1])) as (device, launches):
+    for format, filter, layout, dtype, side in chosen:
+        image = device.image(np.zeros((8, 8, 3) if format == "rgb" else (12, 8), np.uint8), format)
+        options = {"filter": filter, "antialias": True, "dtype": dtype, **LAYOUTS[layout]}
+        device.preprocess([image], anychip.Preprocess(side, side, **options))
+        code = launches.pop().compiled.asm
+        target = re.search(r"^\.target (\w+)", code["ptx"], re.MULTILINE)[1]
+        print(target, "spills", sass.resources(code["cubin"])["STACK"], "bytes", flush=True)

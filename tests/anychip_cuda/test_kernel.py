@@ -1,5 +1,6 @@
 import contextlib
-from pathlib import Path
+import inspect
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,9 +12,12 @@ from triton.runtime.interpreter import InterpreterBuilder
 import anychip
 from anychip.testing import oracles
 from anychip.testing.pictures import encode, photo, tagged
-from anychip_cuda import renderer, taps, toolkit
-from anychip_sim.cuda import backend
-from tests.helpers import largest_error, noise, python
+from anychip_cuda import kernel, readers, renderer, taps, toolkit
+from anychip_cuda.gpu import Gpu
+from anychip_cuda.tensors import GpuSurface
+from anychip_sim.cuda import backend, interpreter
+from benchmarks import cuda_kernel
+from tests.helpers import largest_error, noise, python, slow
 
 sides = st.integers(1, 6) | st.integers(1, 40)
 recipes = st.builds(
@@ -53,12 +57,12 @@ def card_sized(mocker):
 
     def checking(access):
         def checked(builder, pointers, *rest):
-            mask = rest[access == "store"].data
-            places, (starts, ends) = (
-                pointers.data[mask][:, None],
-                np.array(list(set(spans)), "u8").T,
-            )
-            assert ((starts <= places) & (places < ends)).any(1).all(), f"a stray {access}"
+            places = pointers.data[rest[access == "store"].data][:, None]
+            size = pointers.get_element_ty().primitive_bitwidth // 8
+            starts, ends = np.array(list(set(spans)), "u8").T
+            assert ((starts <= places) & (places + size <= ends)).any(1).all(), f"a stray {access}"
+            if pointers.data.ndim == 3:  # The kernel tells the compiler that these are aligned.
+                assert not (pointers.data[..., 0] % 16).any(), f"a misaligned {access}"
             return real(builder, pointers, *rest)
 
         real = getattr(InterpreterBuilder, f"create_masked_{access}")
@@ -88,11 +92,187 @@ def test_a_mixed_batch_matches_cpu_and_stays_in_bounds(card_sized, device, batch
     assert largest_error(ours, theirs) <= 1 + any(format == "nv12" for format, _, _ in batch)
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """How often the kernel calls each of its functions."""
+    count, call = Counter(), interpreter._call
+
+    def counting(function, *arguments, **constants):
+        count[function.fn.__name__] += 1
+        return call(function, *arguments, **constants)
+
+    monkeypatch.setattr(interpreter, "_call", counting)
+    return count
+
+
+def stored(array, offset=0):
+    """A tensor that ends where its storage does, and starts this far past an aligned address."""
+    memory = torch.zeros(array.size + 64, dtype=torch.uint8).numpy()[offset:][: array.size]
+    memory[:] = array.ravel()
+    return torch.from_numpy(memory).view(array.shape)
+
+
+def laid_out(layout, width, height, offset):
+    """A tensor of noise, and its format."""
+    if layout == "planar":
+        return stored(noise(3, height, width), offset).permute(1, 2, 0), "rgb"
+    if layout == "rgba":
+        return stored(noise(height, width, 4), offset)[..., :3], "rgb"
+    shape = {"gray": (height, width), "nv12": (height * 3 // 2, width)}.get(layout)
+    return stored(noise(*shape or (height, width, 3)), offset), layout
+
+
+def both(gpu, device, sources, recipe, boxes=None):
+    results = []
+    for each, take in (gpu, lambda tensor: tensor), (device, torch.Tensor.numpy):
+        batch = [each.image(take(tensor), format, copy=False) for tensor, format in sources]
+        results.append(each.preprocess(batch[0].crops(boxes) if boxes else batch, recipe).numpy())
+    return results
+
+
+READERS = {
+    "rgb": "read_interleaved",
+    "bgr": "read_interleaved",
+    "planar": "read_planes",
+    "gray": "read_planes",
+    "nv12": "read_nv12",
+    "rgba": "read_bytes",
+}
+
+
+@pytest.mark.parametrize("layout", READERS)
+@pytest.mark.parametrize(
+    ("width", "offset", "options"),
+    [
+        (96, 0, {"antialias": True}),
+        (82, 0, {"layout": "nhwc", "channels": "bgr", "dtype": "uint8"}),
+        (66, 7, {"filter": "bicubic", "antialias": True, "dtype": "float16"}),
+        (96, 13, {"filter": "bicubic", "channels": "gray"}),
+    ],
+)
+def test_each_reader_matches_cpu_and_stays_in_bounds(
+    card_sized, device, calls, mocker, layout, width, offset, options
+):
+    mocker.patch.object(renderer, "_ENOUGH_PROGRAMS", 1)  # so that a program makes several tiles
+    recipe = anychip.Preprocess(41, 30, "letterbox", fill=(10, 200, 90), scale=1, **options)
+    with card_sized() as gpu:
+        ours, theirs = both(gpu, device, [laid_out(layout, width, 34, offset)], recipe)
+    assert largest_error(ours, theirs) <= 1 + (layout == "nv12")
+    assert calls[READERS[layout]]
+    assert bool(calls["skip"]) == ((width, offset) != (96, 0) and layout != "rgba")
+
+
+@pytest.mark.parametrize("layout", ["rgb", "planar", "nv12"])
+def test_wide_crops_at_each_corner_stay_in_bounds(card_sized, device, calls, layout):
+    boxes = [(0, 0, 50, 18), (2, 0, 51, 19), (20, 16, 70, 34), (21, 15, 70, 34), (36, 2, 70, 34)]
+    recipe = anychip.Preprocess(32, 16, antialias=True, scale=1)
+    with card_sized() as gpu:
+        ours, theirs = both(gpu, device, [laid_out(layout, 70, 34, 3)], recipe, boxes)
+    assert largest_error(ours, theirs) <= 1 + (layout == "nv12")
+    assert calls[READERS[layout]]
+
+
+@pytest.mark.parametrize("size", [(70, 150), (150, 40)], ids=["rows-first", "columns-first"])
+def test_every_layout_in_one_batch_in_either_order_of_passes(card_sized, device, mocker, size):
+    mocker.patch.object(renderer, "_ENOUGH_PROGRAMS", 1)
+    sources = [laid_out(layout, *size, 5) for layout in ("bgr", "planar", "nv12")]
+    recipe = anychip.Preprocess(40, 20, filter="bicubic", antialias=True, channels="bgr", scale=1)
+    with card_sized() as gpu:
+        ours, theirs = both(gpu, device, sources, recipe)
+    assert largest_error(ours[:2], theirs[:2]) <= 1
+    assert largest_error(ours[2], theirs[2]) <= 2
+
+
 def test_the_bounds_check_sees_a_planted_overrun(card_sized, mocker):
-    table = taps.table
-    mocker.patch.object(taps, "table", lambda *a: table(*a) + np.float32([[90], [0], [0]]))
+    band = taps.band
+
+    def too_low(*arguments):
+        made = band(*arguments)
+        made.table[len(made.table) - made.lines :] += 90
+        return made
+
+    mocker.patch.object(taps, "band", too_low)
     with card_sized() as gpu, pytest.raises(anychip.DeviceError, match="a stray load"):
         gpu.image(noise(20, 20, 3)).resize(15, 15)
+
+
+def test_the_bounds_check_sees_a_wide_load_on_rows_too_short_for_it(card_sized, device, mocker):
+    mocker.patch.object(readers, "OVERREACH", 0)
+    with card_sized() as gpu, pytest.raises(anychip.DeviceError, match="a stray load"):
+        both(gpu, device, [laid_out("gray", 2, 34, 1)], anychip.Preprocess(2, 34))
+
+
+@pytest.mark.parametrize("size", [(30000, 2), (2, 30000)])
+def test_a_huge_reduction_keeps_its_small_weights(gpu, size):
+    bright = 255 - noise(*size[::-1]) // 64
+    ours = gpu.image(bright, "gray").resize(1, 1, antialias=True).numpy()
+    assert np.abs(ours - bright.mean()).max() < 0.6
+
+
+def test_nv12s_colours_are_rounded_to_the_nearest_level(card_sized):
+    frame, yuv = noise(51, 96), anychip.hal.Yuv("bt709")
+    u, v = (np.kron(frame[34:, i::2], np.ones((2, 2))) for i in range(2))
+    samples = np.stack([np.maximum(frame[:34], 16), u, v, np.ones_like(u)], 2)
+    with card_sized() as gpu:
+        source = gpu.image(frame, "nv12", matrix="bt709")
+        ours = gpu.preprocess([source], anychip.Preprocess(96, 34, layout="nhwc", scale=1)).numpy()
+    assert np.abs(ours[0] - (samples @ yuv.to_rgb().T).clip(0, 255)).max() < 0.501
+
+
+def test_float16_factors_rarely_change_a_level(gpu):
+    pixels = noise(150, 211, 3)
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].double()
+    exact = torch.nn.functional.interpolate(planes, (101, 97), mode="bilinear", antialias=True)
+    ours = gpu.image(pixels).resize(97, 101, antialias=True).numpy()
+    assert np.abs(ours - exact[0].permute(1, 2, 0).numpy()).max() < 0.6
+
+
+@pytest.mark.parametrize("order", [[0], [0, 1, 2, 3], [3, 2, 1, 0], [1, 1], [2, 0, 3]])
+def test_a_run_is_uploaded_once_and_never_waits(mocker, order):
+    card = Gpu(backend.CudaSimBackend.vendor_libraries(mocker.Mock()), 0)
+    drawer, size = renderer.Renderer(card), anychip.hal.Size(9, 6)
+    upload, wait = mocker.spy(card, "upload"), mocker.spy(card.cuda.Stream, "synchronize")
+    batches = [torch.from_numpy(noise(4, 6, 9, 3) // divisor) for divisor in (1, 2)]
+    for is_first, frames in zip([True, False], batches, strict=True):
+        upload.reset_mock()
+        first = GpuSurface(frames[order[0]], "rgb", size)
+        offsets = (np.array(order) - order[0]) * frames.stride(0)
+        run = renderer.Run(first.addressing, None, anychip.hal.Placement.unchanged(size), offsets)
+        with card.work():
+            wait.reset_mock()
+            out = drawer.render([run], anychip.hal.Resampling(), renderer.Canvas("rgb"))
+            assert not wait.called
+        assert upload.called == is_first
+        np.testing.assert_array_equal(out, frames[order])
+
+
+def test_the_estimate_counts_the_trips_that_the_kernel_makes(card_sized, calls, mocker):
+    mocker.patch.object(renderer, "_ENOUGH_PROGRAMS", 12)
+    estimated, getitem = Counter(), interpreter.Interpreted.__getitem__
+
+    def estimating(function, grid):
+        def launch(*arguments, **constants):
+            names = inspect.signature(kernel.render).parameters
+            named = dict(zip(names, arguments, strict=False)) | constants
+            estimated.update(cuda_kernel.trips(named))
+            getitem(function, grid)(*arguments, **constants)
+
+        return launch
+
+    mocker.patch.object(interpreter.Interpreted, "__getitem__", estimating)
+    with card_sized() as gpu:
+        batch = [gpu.image(stored(noise(40, width, 3)), copy=False) for width in (192, 171)]
+        gpu.preprocess(batch, anychip.Preprocess(128, 64, "letterbox", antialias=True))
+    assert estimated == {
+        "programs": calls["_source"],
+        "tiles": calls["_resize"],
+        "bare tiles": calls["write"] - calls["_resize"],
+        "new passes": calls["_to_factors"] - calls["_source"],
+        "kept passes": calls["_add_horizontal"] - calls["_to_factors"] + calls["_source"],
+        "byte chunks": calls["read_bytes"],
+        "aligned chunks": calls["read_interleaved"] - calls["_load_unaligned"],
+        "unaligned chunks": calls["_load_unaligned"],
+    }
 
 
 def test_a_batch_of_any_sizes_and_turns_is_one_decode_and_one_launch(gpu, device, mocker):
@@ -119,15 +299,19 @@ def test_nearest_takes_the_very_pixels_that_its_library_does(antialias):
         ramp = np.arange(samples, dtype=np.uint8)[None]
         for resized in range(1, 60):
             axis = taps.Axis(samples, resized, 0, resized)
-            ours = taps.table(axis, anychip.hal.Resampling("nearest", antialias))[0]
+            band = taps.band(axis, anychip.hal.Resampling("nearest", antialias), skips=False)
+            ours = band.table[-resized:] - 1  # An output's only sample is the last that it needs.
             assert (ours == oracles.resize(ramp, resized, 1, "nearest", antialias)[0]).all()
 
 
 @pytest.mark.parametrize(("capability", "target"), [(80, "sm_80"), (90, "sm_90a")])
-def test_the_kernel_compiles_for_real_cards(tmp_path, monkeypatch, capability, target):
+@pytest.mark.parametrize(("which", "count"), [("some", 3), slow("rgb", 36), slow("nv12", 36)])
+def test_the_kernel_compiles_for_real_cards_with_no_spills(
+    tmp_path, monkeypatch, capability, target, which, count
+):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    done = python(Path(__file__).with_name("compile_for_cards.py"), capability)
-    assert done.stdout.splitlines() == [f"{target} True"] * 3, done.stderr
+    done = python("-m", "tests.anychip_cuda.compile_for_cards", capability, which)
+    assert done.stdout.splitlines() == [f"{target} spills 0 bytes"] * count, done.stderr
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])

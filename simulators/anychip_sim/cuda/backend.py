@@ -6,8 +6,8 @@ from anychip.hal import Framework
 from anychip_cuda import CudaBackend
 from anychip_cuda.toolkit import VendorLibraries, require
 
-# The interpreter's time follows the number of blocks, and hardly their size.
-_BLOCK = 1 << 17
+# The interpreter takes milliseconds for each tile, however small.
+_BLOCK = (512, 256)
 
 
 class CudaSimBackend(CudaBackend):
