@@ -155,6 +155,9 @@ def fit(
         training = attrs.evolve(training, first_label=plan.first_label)
         if validation:
             validation = attrs.evolve(validation, first_label=plan.first_label)
+        if labels := plan.label_range(training):
+            training = labels.guard(training, "training")
+            validation = validation and labels.guard(validation, "validation")
         names = {"learning_rate", *plan.dry_run(training, validation)}
         names.update([reported] if isinstance(reported, str) else reported)
         if plan.detect and validation:

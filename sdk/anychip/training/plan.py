@@ -23,17 +23,20 @@ from anychip.registry import find_backend
 from anychip.runtime.device import Device
 from anychip.tasks.task import Task
 from anychip.training.bundle_task import task_of_targets
+from anychip.training.callbacks.section import monitored
 from anychip.training.config import Config
 from anychip.training.config.images import Flips, Resolutions, recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.detection import Accumulator, Detect, NamedOutputs, Postprocess, task_in
 from anychip.training.distributed import ProcessGroup, is_distributed, local_rank
 from anychip.training.engines import Engine, Setup, engine_for
+from anychip.training.label_range import LabelRange
 from anychip.training.loading import prepared, transforms
 from anychip.training.loading.loader import Loader, Minibatch
 from anychip.training.loading.pytree import leaves, named_leaves, tree_map
 from anychip.training.loading.sources import as_examples, labels_of
 from anychip.training.loading.transforms import ImageTransform
+from anychip.training.losses import LossKind
 from anychip.training.state.class_names import Names, checked_names, names_in
 
 _log = logging.getLogger(__name__)
@@ -80,9 +83,13 @@ class Plan:
         if isinstance(loss, type):
             raise ArgumentError(f"loss is a class. Pass an instance: {loss.__name__}().")
         device = _device(spec, engine_class.framework, model)
+        named_metrics = _metrics_by_name(config.metrics if metrics is None else metrics)
+        # A loss of the user's own, or a compiled Keras model, may report an accuracy itself.
+        if LossKind.of(loss).targets and not getattr(model, "compiled", False):
+            named_metrics = named_metrics or _monitored_metrics(config.callbacks)
         setup = Setup(
             loss=loss,
-            metrics=_metrics_by_name(config.metrics if metrics is None else metrics),
+            metrics=named_metrics,
             optimizer=config.optimizer,
             half=_half(config.mixed_precision, device, spec),
             device=device,
@@ -192,6 +199,14 @@ class Plan:
             )
         # A loss of the user's own gets the labels as they are, since it may allow for that.
         self.first_label, engine.first_label = (first, 0) if wanted else (0, first)
+
+    def label_range(self, train: Loader) -> LabelRange | None:
+        """Only the framework's own classification losses are known to need labels in a range."""
+        if self.engine.loss_kind.targets != "classes":
+            return None
+        with _explaining_errors("a training batch"):
+            outputs = self.engine.predict(train.make_batch(*train.sample()).inputs)
+        return LabelRange.of(self.engine, outputs, self.first_label)
 
     def _checked_tensors(self, loader: Loader, inputs: Any, what: str) -> NDArray[Any] | None:
         """Some of the images that the user has prepared, if the inputs are such."""
@@ -326,6 +341,12 @@ def _metrics_by_name(metrics: Any) -> dict[str, Any]:
     if twice := [name for name in names if names.count(name) > 1]:
         raise ArgumentError(f"Two figures are named {twice[0]!r}. Name the metrics, in a dict.")
     return dict(pairs)
+
+
+def _monitored_metrics(callbacks: Any) -> dict[str, Any]:
+    """ST's configs monitor accuracy and list no metrics, as ST always measures it."""
+    names = {name.removeprefix("val_") for name in monitored(callbacks)}
+    return {"accuracy": "accuracy"} if "accuracy" in names else {}
 
 
 def _as_example(value: Any) -> Any:

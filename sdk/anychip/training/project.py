@@ -72,6 +72,8 @@ class Project:
             values = {name: keys.take(f"{section}.{name}") for name in wanted}
             values = {name: value for name, value in values.items() if value is not None}
             arguments |= with_switches(self._make_model, values)
+        if "dropout" in parameters and (rate := keys.take("training.dropout")) is not None:
+            arguments.setdefault("dropout", rate)  # ST has it there.
         try:
             inspect.signature(self._make_model).bind(**arguments)
         except TypeError as error:

@@ -12,6 +12,7 @@ from anychip.errors import ArgumentError, InputError
 
 Tensor = Any
 MODELS = ("predictor", "aligner", "discriminator")
+CRITERIA = ("least_squares", "softplus")
 
 
 def _weight(_weights: object, field: "attrs.Attribute[Any]", value: object) -> None:
@@ -42,20 +43,23 @@ class Operations(Protocol):
     def broadcast(self, mask: Tensor, like: Tensor) -> Tensor: ...
     def join(self, parts: Sequence[Tensor], axis: int) -> Tensor: ...
     def mean(self, values: Tensor) -> Tensor: ...
+    def softplus(self, values: Tensor) -> Tensor: ...
     def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
         """Zero for a mask of zeros."""
 
 
-# `losses`, with its weights and channel axis chosen.
+# `losses`, with its settings chosen.
 Objective = Callable[[Mapping[str, Any], Mapping[str, Tensor], Operations], dict[str, Tensor]]
 
 
 def losses(
-    models: Mapping[str, Callable[[Tensor], Tensor]],
+    models: Mapping[str, Callable[..., Tensor]],
     batch: Mapping[str, Tensor],
     operations: Operations,
     weights: LossWeights,
     channel_axis: int,
+    criterion: str,
+    takes_pair: bool,  # The discriminator has an argument for the input and one for the output.
 ) -> dict[str, Tensor]:
     """By their reported names. Each model minimises its own `NAME/loss`."""
     target = batch["target"]
@@ -72,13 +76,19 @@ def losses(
     if "aligner" in models:
         terms["aligner/loss"] = weights.l1 * l1
     if "discriminator" in models:
-        on_fake, on_true = (
-            models["discriminator"](operations.join([values * mask, aligned], channel_axis))
-            for values in (predicted, target)
-        )
-        fooling = operations.mean((on_fake - 1) ** 2)
-        fake = operations.mean(on_fake**2)
-        true = operations.mean((on_true - 1) ** 2)
+
+        def judge(output: Tensor) -> Tensor:
+            if takes_pair:
+                return models["discriminator"](aligned, output * mask)
+            return models["discriminator"](operations.join([output * mask, aligned], channel_axis))
+
+        def error(scores: Tensor, is_true: bool) -> Tensor:
+            if criterion == "softplus":
+                return operations.mean(operations.softplus(-scores if is_true else scores))
+            return operations.mean((scores - 1 if is_true else scores) ** 2)
+
+        on_fake, on_true = judge(predicted), judge(target)
+        fooling, fake, true = error(on_fake, True), error(on_fake, False), error(on_true, True)
         terms["predictor/loss"] = terms["predictor/loss"] + weights.predictor_fake * fooling
         terms["discriminator/fake"] = fake
         terms["discriminator/true"] = true

@@ -51,6 +51,9 @@ class Step:
     def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
         return chainer.functions.sum(values * mask) / (float(mask.sum()) or 1)
 
+    def softplus(self, values: Tensor) -> Tensor:
+        return chainer.functions.softplus(values)
+
     def broadcast(self, mask: Tensor, like: Tensor) -> Tensor:
         return chainer.backend.get_array_module(like).broadcast_to(
             mask.astype(like.dtype), like.shape

@@ -58,10 +58,11 @@ class Step:
         return losses
 
     def _losses(self, batch: Mapping[str, Any], training: bool) -> dict[str, Tensor]:
-        def call_in_float32(
-            model: Any, x: Tensor
-        ) -> Tensor:  # Under mixed precision it gives float16.
-            return self._tf.cast(model(x, training=training), "float32")
+        def call_in_float32(model: Any, *inputs: Tensor) -> Tensor:
+            """Under mixed precision it gives float16. A functional model takes one list."""
+            is_listed = len(inputs) > 1 and getattr(model, "inputs", None)
+            arguments = [list(inputs)] if is_listed else inputs
+            return self._tf.cast(model(*arguments, training=training), "float32")
 
         tensors = {
             key: self._tf.cast(tensor, "float32") if tensor.dtype.is_floating else tensor
@@ -78,6 +79,9 @@ class Step:
     def masked_mean(self, values: Tensor, mask: Tensor) -> Tensor:
         tf = self._tf
         return tf.math.divide_no_nan(tf.reduce_sum(values * mask), tf.reduce_sum(mask))
+
+    def softplus(self, values: Tensor) -> Tensor:
+        return self._tf.math.softplus(values)
 
     def broadcast(self, mask: Tensor, like: Tensor) -> Tensor:
         return self._tf.broadcast_to(self._tf.cast(mask, like.dtype), self._tf.shape(like))

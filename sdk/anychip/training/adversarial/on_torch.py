@@ -93,6 +93,9 @@ class Step:
         count = _all_reduce(mask.sum())
         return (values * mask).sum() / torch.where(count > 0, count, 1)
 
+    def softplus(self, values: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(values)
+
     def broadcast(self, mask: Tensor, like: Tensor) -> Tensor:
         return mask.to(like.dtype).expand_as(like)
 

@@ -2,16 +2,17 @@
 
 import functools
 import importlib
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from anychip._support.checks import brief, integer, known_keys
+from anychip._support.checks import brief, choice, integer, known_keys
 from anychip._support.frameworks import framework_of
 from anychip.errors import ArgumentError, InputError
-from anychip.training.adversarial.losses import MODELS, LossWeights, losses
+from anychip.training.adversarial.losses import CRITERIA, MODELS, LossWeights, losses
 from anychip.training.arguments import Network
 
 
@@ -21,10 +22,12 @@ class AdversarialStep:
     Call it with a batch, which is a dict of `input`, `target` and optionally `mask`.
 
     Args:
-        models: A `predictor`, and optionally an `aligner` and a `discriminator`.
+        models: A `predictor`, and optionally an `aligner` and a `discriminator`. That takes
+            (input, output), or else one tensor of the two, joined on the channels.
         optimizers: An optimizer for each model, under the same names.
         weights: How much each term of the losses counts.
         channel_axis: The axis of the channels. The default is 1, or the last on Keras.
+        loss: "least_squares", or "softplus" for a discriminator that gives logits.
 
     Raises:
         ArgumentError: The models and the optimizers do not match, or frameworks are mixed.
@@ -44,6 +47,7 @@ class AdversarialStep:
         weights: LossWeights | Mapping[str, float] = LossWeights(),  # noqa: B008
         *,
         channel_axis: int | None = None,
+        loss: str = "least_squares",
     ) -> None:
         known_keys("model", [*models, *optimizers], MODELS)
         models = {name: models[name] for name in MODELS if models.get(name) is not None}
@@ -67,7 +71,13 @@ class AdversarialStep:
         default = -1 if framework == "keras" else 1
         self._axis = default if channel_axis is None else integer("channel_axis", channel_axis)
         adapter = importlib.import_module(f"{__package__}.on_{framework}")
-        objective = functools.partial(losses, weights=weights, channel_axis=self._axis)
+        objective = functools.partial(
+            losses,
+            weights=weights,
+            channel_axis=self._axis,
+            criterion=choice("loss", loss, CRITERIA),
+            takes_pair=_takes_pair(models.get("discriminator")),
+        )
         self._step = adapter.Step(models, optimizers, objective)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, float]:
@@ -97,6 +107,22 @@ class AdversarialStep:
                 "Give it the target's shape, with or without the channels."
             )
         return {"input": batch["input"], "target": batch["target"], "mask": mask}
+
+
+def _takes_pair(discriminator: Any) -> bool:
+    if discriminator is None:
+        return False
+    if type(discriminator).__name__ == "DistributedDataParallel":
+        discriminator = discriminator.module
+    if framework_of(discriminator) == "keras":
+        if len(getattr(discriminator, "inputs", None) or ()) == 2:
+            return True
+        method = discriminator.call
+    else:  # An older Chainer link has only __call__.
+        method = getattr(discriminator, "forward", discriminator)
+    positional = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = inspect.signature(method).parameters.values()
+    return sum(p.kind in positional and p.default is p.empty for p in parameters) == 2
 
 
 def _as_floats(losses: Mapping[str, Any]) -> dict[str, float]:

@@ -17,6 +17,7 @@ class AdversarialUpdater(chainer.training.StandardUpdater):  # type: ignore[misc
         iterator: An iterator whose examples are dicts of `input`, `target` and optionally `mask`.
         optimizers: The optimizers by name, as for `AdversarialStep`. Each is set up on its model.
         weights: How much each term of the losses counts.
+        loss: "least_squares" or "softplus".
         **standard: The other arguments of Chainer's StandardUpdater.
     """
 
@@ -25,10 +26,12 @@ class AdversarialUpdater(chainer.training.StandardUpdater):  # type: ignore[misc
         iterator: Any,
         optimizers: Mapping[str, Any],
         weights: LossWeights | Mapping[str, float] = LossWeights(),  # noqa: B008
+        *,
+        loss: str = "least_squares",
         **standard: Any,
     ) -> None:
         self.models = {name: optimizer.target for name, optimizer in optimizers.items()}
-        self._step = AdversarialStep(self.models, optimizers, weights)
+        self._step = AdversarialStep(self.models, optimizers, weights, loss=loss)
         super().__init__(iterator, dict(optimizers), **standard)
 
     def update_core(self) -> None:

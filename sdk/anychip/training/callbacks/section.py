@@ -61,6 +61,12 @@ def from_section(
     return [*callbacks.values(), saver, TensorBoard(folder), CSVLogger(folder)]
 
 
+def monitored(section: object) -> list[str]:
+    """The figures that its callbacks name."""
+    names = (by_spelling(arguments).get("monitor") for _, arguments in _entries(section))
+    return [name.strip().lower() for name in names if isinstance(name, str)]
+
+
 def _entries(section: object) -> list[tuple[Any, Any]]:
     """The section may come inside its whole config, or that config's file."""
     content = read_document(section) if isinstance(section, str | os.PathLike) else section
