@@ -29,13 +29,13 @@ def write(
     """Scale a tile of packed pixels, and store the part that is on the canvas."""
     start, width, height, gains, biases = canvas
     along = tl.arange(0, pixels.shape[1])[None, :]
-    rows = y + tl.arange(0, pixels.shape[0])[:, None]
+    rows = tl.arange(0, pixels.shape[0])[:, None]
     if PLANAR:
-        target = start + rows.to(tl.int64) * width + (x + along)
-        on_canvas = (rows < height) & (x + along < width)
+        corner = start + y.to(tl.int64) * width + x
+        on_canvas = (rows < height - y) & (along < width - x)
         for i in tl.static_range(CHANNELS):
-            plane = target + width.to(tl.int64) * height * i
-            _store(plane, pixels, i, gains[i], biases[i], on_canvas)
+            target = corner + width.to(tl.int64) * height * i + (rows * width + along)
+            _store(target, pixels, i, gains[i], biases[i], on_canvas)
     else:
         # A row of the tile is three times as long in memory, but a block's side is a power of two.
         for third in tl.static_range(3):
@@ -44,8 +44,8 @@ def write(
             spread = tl.gather(pixels, tl.broadcast_to(value // 3, pixels.shape), 1)
             gain = tl.where(channel == 0, gains[0], tl.where(channel == 1, gains[1], gains[2]))
             bias = tl.where(channel == 0, biases[0], tl.where(channel == 1, biases[1], biases[2]))
-            target = start + rows.to(tl.int64) * (3 * width) + (3 * x + value)
-            on_canvas = (rows < height) & (3 * x + value < 3 * width)
+            target = start + 3 * (y.to(tl.int64) * width + x) + (3 * rows * width + value)
+            on_canvas = (rows < height - y) & (value < 3 * (width - x))
             _store(target, spread, channel, gain, bias, on_canvas)
 
 
