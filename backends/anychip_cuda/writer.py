@@ -44,8 +44,8 @@ def write(
             spread = tl.gather(pixels, tl.broadcast_to(value // 3, pixels.shape), 1)
             gain = tl.where(channel == 0, gains[0], tl.where(channel == 1, gains[1], gains[2]))
             bias = tl.where(channel == 0, biases[0], tl.where(channel == 1, biases[1], biases[2]))
-            target = start + 3 * (y.to(tl.int64) * width + x) + (3 * rows * width + value)
-            on_canvas = (rows < height - y) & (value < 3 * (width - x))
+            target = start + (y + rows).to(tl.int64) * (3 * width) + (3 * x + value)
+            on_canvas = (y + rows < height) & (3 * x + value < 3 * width)
             _store(target, spread, channel, gain, bias, on_canvas)
 
 
