@@ -11,6 +11,7 @@ from rich.progress import track
 
 from benchmarks import (
     ascend,
+    augmentation,
     calibration,
     crops,
     datasets,
@@ -62,6 +63,7 @@ def main(
         *xilinx.cases(),
         *detection.cases(),
         *training.cases(),
+        *augmentation.cases(),
         *datasets.cases(),
     ]
     chosen = [case for case in every if all(word.lower() in case[0].lower() for word in words)]

@@ -130,7 +130,7 @@ def _chainer() -> Any:
     return model, loss, plain
 
 
-class _PillowDataset:
+class PillowDataset:
     def __init__(self, images: list[Any], recipe: anychip.Preprocess) -> None:
         self._images, self._recipe = images, recipe
 
@@ -138,6 +138,9 @@ class _PillowDataset:
         return len(self._images)
 
     def __getitem__(self, index: int) -> Data:
+        return self.as_tensors(*self.letterboxed(index))
+
+    def letterboxed(self, index: int) -> Data:
         labelled, recipe = self._images[index], self._recipe
         with Image.open(labelled.path) as image:
             scale = min(recipe.width / image.width, recipe.height / image.height)
@@ -147,7 +150,10 @@ class _PillowDataset:
         canvas = Image.new("RGB", recipe.size, recipe.fill_rgb)
         canvas.paste(resized, corner)
         boxes = labelled.boxes[:, :5] * (1, *[scale] * 4) + (0, *corner, *corner)
-        pixels = np.asarray(canvas).transpose(2, 0, 1)
+        return np.asarray(canvas), boxes
+
+    def as_tensors(self, pixels: Array, boxes: Array) -> Data:
+        pixels = pixels.transpose(2, 0, 1)
         return np.divide(pixels, 255, dtype=np.float32, order="C"), boxes.astype(np.float32)
 
 
@@ -170,7 +176,7 @@ def _loader(name: str, seconds: float) -> list[Result]:
         images = [LabelledImage(Path(folder, f"{n}.jpg"), boxes) for n in range(8 * _BATCH)]
         for image in images:
             image.path.write_bytes(photos.jpeg(photos.pixels(640, 480)))
-        data, theirs = DetectionData(tuple(images), ("cell",)), _PillowDataset(images, recipe)
+        data, theirs = DetectionData(tuple(images), ("cell",)), PillowDataset(images, recipe)
         loader: Any = DataLoader(theirs, _BATCH, num_workers=_WORKERS, persistent_workers=True)  # type: ignore[arg-type]
 
         def batch(start: int) -> list[Array]:

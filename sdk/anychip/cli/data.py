@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 import anychip
 from anychip._support.command_line import json_option, print_json, print_table, printable, report
+from anychip.cli._augment import augment
 
 if TYPE_CHECKING:
     from anychip.data import Inspection
@@ -16,7 +17,10 @@ _MOST_PROBLEMS = 20
 
 @click.group()
 def command() -> None:
-    """Convert and inspect datasets."""
+    """Convert and inspect datasets, and draw their augmented samples."""
+
+
+command.add_command(augment)
 
 
 @command.command()

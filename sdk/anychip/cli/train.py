@@ -54,7 +54,7 @@ def command(
     from anychip.training.project import Project
     from anychip.training.state.run_directory import BUNDLE, check_not_foreign
 
-    keys = Keys(config, _with_dataset(changes, dataset))
+    keys = Keys(config, with_dataset(changes, dataset))
     configured = keys.take("output_dir", "general.output_dir")
     if output_dir:
         folder = Path(output_dir)
@@ -80,6 +80,7 @@ def command(
         config=keys,
         loss=project.loss,
         output_dir=folder,
+        augment=project.augment,
         detect=project.detect,
         backend=backend,
         resume=resume,
@@ -101,7 +102,7 @@ def command(
         _compile_and_test(run, project, backend)
 
 
-def _with_dataset(changes: dict[str, Any], dataset: str | None) -> dict[str, Any]:
+def with_dataset(changes: dict[str, Any], dataset: str | None) -> dict[str, Any]:
     """The config's own paths would win over a new dataset, or be mixed with it."""
     from anychip._support.spelling import spelling
 

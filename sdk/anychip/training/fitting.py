@@ -15,6 +15,7 @@ from anychip.errors import ArgumentError
 from anychip.imaging.recipe import RecipeSource
 from anychip.runtime.device import open_cpu
 from anychip.training.arguments import Data, Loss, Metric, Network
+from anychip.training.augmentation.user import Augment
 from anychip.training.callbacks.base import Callback
 from anychip.training.callbacks.monitors import Monitor, check_reported
 from anychip.training.callbacks.records import (
@@ -46,6 +47,7 @@ def fit(
     loss: Loss | None,
     output_dir: StrPath,
     preprocess: RecipeSource | None = None,
+    augment: Augment | None = None,
     detect: Detect | None = None,
     backend: str | DeviceSpec | None = None,
     resume: bool = False,
@@ -73,6 +75,9 @@ def fit(
             targets first on Keras. Keras also takes a name, or None for a compiled model's own.
         output_dir: The folder for the checkpoint, the weights, the logs and the plot.
         preprocess: A recipe for image files and uint8 pixels, in place of the config's.
+        augment: A function from a training picture and its target to new ones. It gets uint8
+            RGB pixels of the recipe's size, after the config's `data_augmentation`, and a NumPy
+            generator if it has the parameter `rng`.
         detect: A function from a batch's outputs to each image's rows of class, score, x1, y1,
             x2, y2. It adds `val_map`, `val_mpre` and `val_mrec` to the logs. So does a format in
             the config's `postprocessing.format`, which also gives the bundle its task.
@@ -141,7 +146,7 @@ def fit(
     with contextlib.ExitStack() as stack:
         device = stack.enter_context(open_cpu(plan.threads))
         stack.enter_context(engine.session())
-        training = plan.training_loader(train, keys, preprocess, class_names, device)
+        training = plan.training_loader(train, keys, preprocess, class_names, device, augment)
         validation = None
         if val is not None:
             validation = attrs.evolve(plan.held_out_loader(val, "validation", device), group=group)

@@ -22,10 +22,11 @@ from anychip.postprocess.scores import class_count, renumber_from_zero
 from anychip.registry import find_backend
 from anychip.runtime.device import Device
 from anychip.tasks.task import Task
+from anychip.training.augmentation.user import Augment
 from anychip.training.bundle_task import task_of_targets
 from anychip.training.callbacks.section import monitored
 from anychip.training.config import Config
-from anychip.training.config.images import Flips, Resolutions, recipe_of
+from anychip.training.config.images import recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.detection import Accumulator, Detect, NamedOutputs, Postprocess, task_in
 from anychip.training.distributed import ProcessGroup, is_distributed, local_rank
@@ -109,6 +110,7 @@ class Plan:
         preprocess: RecipeSource | None,
         class_names: Sequence[str] | None,
         host: Device,
+        augment: Augment | None = None,
     ) -> Loader:
         """It settles the recipe, as only the data shows whether the config's applies."""
         engine, config = self.engine, self.config
@@ -139,18 +141,11 @@ class Plan:
         is_described = keys.peek("preprocessing") and prepared.images_in(inputs) is not None
         if is_described or transforms.are_images(inputs):
             self.recipe = self.recipe or recipe_of(keys, engine.layout, engine.input_shape)
-        transform = self._make_transform(inputs, host)
+        transform = self._make_transform(loader, inputs, targets, host)
         if not transform:
             self.example = None if self.recipe else tree_map(_as_example, inputs)
             self.images_seen = self._checked_tensors(loader, inputs, "training")
-            return loader
-        resolutions, flips = Resolutions.of(keys), Flips.of(keys)
-        if resolutions and loader.steps is None:
-            raise ArgumentError("random_periodic_resizing needs data that has a length.")
-        flips = flips if flips and transforms.can_be_flipped(targets) else None
-        return attrs.evolve(
-            loader, transform=attrs.evolve(transform, resolutions=resolutions, flips=flips)
-        )
+        return loader.prepared_by(transform, keys, augment, self.threads)
 
     def held_out_loader(self, data: Any, what: str, host: Device) -> Loader:
         if isinstance(data, DetectionData):
@@ -160,8 +155,8 @@ class Plan:
         elif self._names_in_data:
             _check_same_numbers(names_in(data) or (), self._names_in_data, what)
         loader = attrs.evolve(self._make_loader(data, what), first_label=self.first_label)
-        inputs, _ = loader.sample()
-        if transform := self._make_transform(inputs, host):
+        inputs, targets = loader.sample()
+        if transform := self._make_transform(loader, inputs, targets, host):
             return attrs.evolve(loader, transform=transform)
         self._checked_tensors(loader, inputs, what)
         return loader
@@ -213,7 +208,7 @@ class Plan:
         images = prepared.images_in(inputs)
         # Each further sample of the user's own batches would start their loader's workers again.
         if images is not None and loader.examples is not None:
-            images = prepared.images_in(loader.spread_sample())
+            images = prepared.images_in(loader.spread_sample()[0])
         if images is not None and self.recipe:
             prepared.check_values(images, self._as_the_model_takes(self.recipe), what)
         return images
@@ -223,13 +218,21 @@ class Plan:
             data=data, examples=as_examples(data, what), batch_size=self.config.batch_size
         )
 
-    def _make_transform(self, inputs: Any, host: Device) -> ImageTransform | None:
+    def _make_transform(
+        self, loader: Loader, inputs: Any, targets: Any, host: Device
+    ) -> ImageTransform | None:
         if not (
             transforms.are_image_files(inputs) or (self.recipe and transforms.are_images(inputs))
         ):
             return None
-        return ImageTransform(
-            host, self._as_the_model_takes(transforms.require_recipe(self.recipe))
+        recipe = self._as_the_model_takes(transforms.require_recipe(self.recipe))
+        return ImageTransform.of(
+            host,
+            recipe,
+            (inputs, targets) if loader.examples is None else loader.spread_sample(),
+            is_detector=bool(self.detect),
+            is_classifier=bool(self.suggested_task)
+            or self.engine.loss_kind.targets in ("classes", "binary"),
         )
 
     def _as_the_model_takes(self, recipe: Preprocess) -> Preprocess:

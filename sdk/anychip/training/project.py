@@ -43,6 +43,7 @@ class Project:
         self.detect = self._function_at(
             "postprocessing.detect", "training.detect", "detect", needed=False
         )
+        self.augment = self._function_at("training.augment", "augment", needed=False)
         self.metrics = self._metrics(config.metrics)
         custom = keys.take("training.custom_callbacks", "custom_callbacks", default={})
         self.custom = {

@@ -1,30 +1,37 @@
-"""What a config says of images: the recipe, the sizes to cycle through, and flips."""
+"""What a config says of images: the recipe, the sizes to cycle through, and augmentations."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from anychip._support.checks import as_switch, brief, choice
 from anychip._support.numbers import whole_numbers
+from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError
 from anychip.imaging.geometry import Size, checked_size
-from anychip.imaging.recipe import FILTERS, Preprocess
-from anychip.training.config.fields import as_number, count, number, one_of
+from anychip.imaging.recipe import FILTERS, Filter, Preprocess
+from anychip.training.config.fields import as_number, count
 from anychip.training.config.keys import Keys
 
 INPUT_SHAPE = ("model.input_shape", "training.model.input_shape", "input_shape")
-RESIZING = "data_augmentation.random_periodic_resizing"
+AUGMENTATION = "data_augmentation"
+RESIZING = f"{AUGMENTATION}.random_periodic_resizing"
 # ST's "fit" is not a letterbox.
 _FITS = {"fit": "stretch", "crop": "crop", "padding": "letterbox"}
 _CHANNELS = {"rgb": "rgb", "bgr": "bgr", "grayscale": "gray", "greyscale": "gray", "gray": "gray"}
-_FLIPS = {
-    "horizontal": [(True, False)],
-    "vertical": [(False, True)],
-    "horizontal_and_vertical": [(True, False), (False, True), (True, True)],
-}
+# These need no argument, so in ST the bare key turns them on.
+_BARE = (
+    "random_autocontrast",
+    "random_crop",
+    "random_invert",
+    "random_mosaic",
+    "random_rectangle_erasing",
+    "random_rgb_to_grayscale",
+    "random_rgb_to_hsv",
+    "random_solarize",
+)
 
 
 def input_shape(keys: Keys) -> tuple[int, ...] | None:
@@ -82,6 +89,8 @@ class Resolutions:
 
     period: int = count(low=1)
     sizes: tuple[Size, ...]
+    repeats: int = 1  # the steps that each batch is trained for
+    filter: Filter | None = None
 
     @classmethod
     def of(cls, keys: Keys) -> Self | None:
@@ -89,37 +98,43 @@ class Resolutions:
             return None
         period = keys.take(f"{RESIZING}.period")
         sizes = keys.take(f"{RESIZING}.image_sizes")
-        if period is None or not sizes:
-            raise ArgumentError("random_periodic_resizing needs both period and image_sizes.")
+        if not sizes:
+            raise ArgumentError("random_periodic_resizing needs image_sizes.")
         sides = whole_numbers("image_sizes", sizes)
         if isinstance(sizes, list | tuple) and all(isinstance(size, int) for size in sizes):
             sides = tuple(side for side in sides for _ in range(2))  # squares
         if len(sides) % 2 or not sides:
             raise ArgumentError(f"image_sizes must be (width, height) pairs, not {brief(sizes)}.")
-        return cls(period=period, sizes=tuple(map(checked_size, sides[::2], sides[1::2])))
+        pairs = tuple(map(checked_size, sides[::2], sides[1::2]))
+        kernel = keys.take(f"{RESIZING}.interpolation")
+        kernel = None if kernel is None else choice("interpolation", kernel, FILTERS)
+        if period is None:  # ST then trains on every batch at each size in turn.
+            return cls(period=1, sizes=pairs, repeats=len(pairs), filter=kernel)
+        return cls(period=period, sizes=pairs, filter=kernel)
 
     def at(self, step: int) -> Size:
         return self.sizes[step // self.period % len(self.sizes)]
 
 
-@attrs.frozen(kw_only=True)
-class Flips:
-    mode: str = one_of(_FLIPS)
-    change_rate: float = number(0.5)
-
-    @classmethod
-    def of(cls, keys: Keys) -> Self | None:
-        section = "data_augmentation.random_flip"
-        if not (settings := as_switch(keys.peek(section))):
-            return None
-        if not isinstance(settings, Mapping):
-            return cls(mode=keys.take(section))
-        return cls(
-            mode=keys.take(f"{section}.mode", default="horizontal"),
-            change_rate=keys.take(f"{section}.change_rate", default=0.5),
+def augmentation_names(keys: Keys) -> list[str]:
+    """The keys under `data_augmentation` that are turned on, in order, but for the resizing."""
+    if keys.peek("custom_data_augmentation"):
+        raise ArgumentError(
+            "custom_data_augmentation names a function in ST's own code. Write it as "
+            "fit(..., augment=...), or for anychip train name it in training.augment."
         )
-
-    def draw(self, examples: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """For each example, whether to flip x and whether to flip y."""
-        chosen = rng.choice(_FLIPS[self.mode], examples)
-        return np.asarray(chosen & (rng.random((examples, 1)) < self.change_rate))
+    section = as_switch(keys.peek(AUGMENTATION))
+    if not section:
+        keys.take(AUGMENTATION)
+        return []
+    if not isinstance(section, Mapping):
+        raise ArgumentError(f"{AUGMENTATION} must map names to arguments, unlike {brief(section)}.")
+    names = []
+    for name in map(spelling, section):
+        path = f"{AUGMENTATION}.{name}"
+        settings = as_switch(keys.peek(path))
+        if settings is False or (settings in (None, {}) and name not in _BARE):
+            keys.take(path)
+        elif path != RESIZING:
+            names.append(name)
+    return names

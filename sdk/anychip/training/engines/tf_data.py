@@ -108,8 +108,12 @@ def _signature(loader: Loader) -> Any:
     size_axes: tuple[int, ...] = ()
     if transform and transform.resolutions:
         size_axes = (1, 2) if transform.recipe.layout == "nhwc" else (2, 3)
-    box_axes = (1,) if first.labelled else ()
-    return _specs(inputs, size_axes), _specs(targets, box_axes)
+    target_axes: tuple[int, ...] = ()
+    if transform and transform.form.kind == "boxes":
+        target_axes = (1,)
+    elif transform and transform.form.kind == "masks" and size_axes:
+        target_axes = (2, 3) if transform.form.channel_axis == 0 else (1, 2)
+    return _specs(inputs, size_axes), _specs(targets, target_axes)
 
 
 def _specs(arrays: Any, open_axes: Sequence[int] | None) -> Any:

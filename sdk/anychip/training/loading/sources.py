@@ -115,7 +115,7 @@ class _Columns:
     def take(self, indices: Indices) -> tuple[Any, Any]:
         def rows(column: Any) -> Any:
             taken = column[indices]
-            return _stack(list(taken)) if taken.dtype == object else taken
+            return stack(list(taken)) if taken.dtype == object else taken
 
         inputs, targets = tree_map(rows, self.columns)
         return inputs, targets
@@ -135,19 +135,19 @@ class _Pairs:
         rows = together(indices.tolist()) if together else [self.data[i] for i in indices.tolist()]
         pairs = [pair_of(row, "example") for row in rows]
         inputs, targets = zip(*pairs, strict=True)
-        return _stack(inputs), _stack(targets)
+        return stack(inputs), stack(targets)
 
 
 class Ragged(list[Any]):
     """Rows that make no array. As images they can yet be resized to one."""
 
 
-def _stack(rows: Sequence[Any]) -> Any:
+def stack(rows: Sequence[Any]) -> Any:
     first = rows[0]
     if isinstance(first, Mapping):
-        return {key: _stack([row[key] for row in rows]) for key in first}
+        return {key: stack([row[key] for row in rows]) for key in first}
     if isinstance(first, tuple) and not all(map(np.isscalar, first)):
-        return tuple(map(_stack, zip(*rows, strict=True)))
+        return tuple(map(stack, zip(*rows, strict=True)))
     if is_image_file(first):
         return Ragged(rows)
     try:

@@ -6,7 +6,7 @@ from anychip._support.documents import read_value
 from anychip.training import Postprocess
 from anychip.training.config import Config
 from anychip.training.config.fields import with_switches
-from anychip.training.config.images import Flips, Resolutions, recipe_of
+from anychip.training.config.images import Resolutions, augmentation_names, recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.config.optimizer import Optimizer
 from anychip.training.loading.splits import Splits
@@ -166,7 +166,7 @@ def test_yes_and_no_are_class_names_and_still_work_as_switches():
     given = keys("names: [no, yes, on, 010]\noptimizer: {SGD: {momentum: 0.9, nesterov: no}}")
     assert given.take("names") == ["no", "yes", "on", 10]
     assert Optimizer.of(given).arguments == {"momentum": 0.9, "nesterov": False}
-    assert Flips.of(keys("data_augmentation: {random_flip: off}")) is None
+    assert augmentation_names(keys("data_augmentation: {random_flip: off}")) == []
 
     def make(language="en", pretrained=True, **more):
         pass

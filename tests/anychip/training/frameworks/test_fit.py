@@ -528,7 +528,7 @@ def width(truth, outputs):
 
 def test_keras_cycles_through_the_sizes_and_validates_at_the_recipes(tmp_path, caplog):
     data = noise(3, 20, 20, 3), np.zeros((3, 2))
-    config = {"epochs": 3, "batch_size": 1, "data_augmentation": RESIZING | {"random_blur": 1}}
+    config = {"epochs": 3, "batch_size": 1, "data_augmentation": RESIZING, "mlflow": 1}
     arguments = {"config": config, "loss": "mse", "output_dir": tmp_path, "metrics": [width]}
     with pytest.raises(anychip.ModelError, match="a training batch of 8x6"):
         fit(keras_watching_sizes((4, 4)), data, data, **arguments)
@@ -537,7 +537,7 @@ def test_keras_cycles_through_the_sizes_and_validates_at_the_recipes(tmp_path, c
         np.array([8 + 8 + 12, 12 + 16 + 16, 8 + 8 + 12]) / 3
     )
     assert run.history["val_width"] == [5, 5, 5]
-    assert "Ignoring these keys of the config: data_augmentation.random_blur." in caplog.text
+    assert "Ignoring these keys of the config: mlflow." in caplog.text
 
 
 def test_keras_callbacks_cycle_through_the_sizes_too(tmp_path, caplog):
