@@ -102,7 +102,7 @@ test-slow: TESTS := slow
 test-slow: test-wheel .venv-cuda/share/onnxruntime-gpu .venv-cuda/share/pp-ocr
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin sdk backends simulators
 	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
-	.venv-cuda/bin/python $(PYTEST) tests/anychip_cuda
+	.venv-cuda/bin/python $(PYTEST) --dist worksteal tests/anychip_cuda
 
 test-all: test test-slow
 

@@ -27,7 +27,7 @@ _RECIPE = anychip.Preprocess(32, 32, "letterbox", mean=(0.485, 0.456, 0.406), st
 
 
 class _NoLaunch:
-    def __init__(self, _kernel: object) -> None:
+    def __init__(self, _kernel: object, **_options: object) -> None:
         pass
 
     def __getitem__(self, _grid: object) -> Callable[..., None]:
@@ -60,19 +60,21 @@ def main() -> None:
     # They lie apart and out of order, as a decoder's frames do.
     pool = [torch.zeros(_SHAPE, dtype=torch.uint8) for _ in range(2 * _FRAMES)]
     tensors = [pool[at] for at in np.random.default_rng(0).permutation(len(pool))[:_FRAMES]]
-    ratios = []
+    is_missed = False
     with _open() as device:
-        cases: dict[str, Any] = {
-            "One batch tensor": torch.stack(tensors),
-            "A list of images": [device.image(tensor, copy=False) for tensor in tensors],
-            "A list of tensors": tensors,
+        images = [device.image(tensor, copy=False) for tensor in tensors]
+        cases: dict[str, tuple[Any, float | None]] = {
+            "One batch tensor": (torch.stack(tensors), _MOST_RATIO),
+            "A list of images": (images, _MOST_RATIO),
+            # torch must be asked for each one's address, shape, layout, type and device.
+            "A list of tensors": (tensors, None),
         }
-        print(f"{'Host time in us':20}{'1 frame':>10}{f'{_FRAMES} frames':>12}{'Ratio':>8}")
-        for name, frames in cases.items():
+        print(f"{'Host time in us':20}{'1 frame':>10}{f'{_FRAMES} frames':>12}{'Ratio':>8}  Target")
+        for name, (frames, most) in cases.items():
             one, many = _microseconds(device, frames[:1], frames)
-            ratios.append(many / one)
-            print(f"{name:20}{one:10.1f}{many:12.1f}{many / one:8.2f}")
-    if max(ratios) > _MOST_RATIO:
+            is_missed |= most is not None and many / one > most
+            print(f"{name:20}{one:10.1f}{many:12.1f}{many / one:8.2f}  {most or 'none'}")
+    if is_missed:
         sys.exit(f"{_FRAMES} frames take over {_MOST_RATIO} times as long as one.")
 
 

@@ -1,5 +1,6 @@
 """Frames that are alike, as one run for the kernel. Loops over them are left to `map`, in C."""
 
+import struct
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -14,7 +15,7 @@ from anychip_cuda import tensors
 from anychip_cuda.gpu import Gpu
 from anychip_cuda.tensors import GpuSurface
 
-_form_of, _address_of = attrgetter("form"), attrgetter("addressing.address")
+_form_of, _address_of = attrgetter("form"), attrgetter("address")
 _shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
 
 
@@ -33,9 +34,11 @@ class GpuStack:
 
 
 def of_surfaces(surfaces: Sequence[Any]) -> GpuStack | None:
-    if set(map(type, surfaces)) != {GpuSurface} or not _are_alike(surfaces, _form_of):
+    try:
+        are_alike = _are_alike(surfaces, _form_of)
+    except AttributeError:  # One is on the host.
         return None
-    return GpuStack(surfaces[0], _offsets(surfaces, _address_of), surfaces)
+    return GpuStack(surfaces[0], _offsets(surfaces, _address_of), surfaces) if are_alike else None
 
 
 def of_tensors(gpu: Gpu, frames: Sequence[Any]) -> GpuStack | None:
@@ -73,6 +76,6 @@ def _are_alike(frames: Sequence[Any], part: Callable[[Any], object]) -> bool:
 
 
 def _offsets(frames: Sequence[Any], address: Callable[[Any], int]) -> NDArray[np.int64]:
-    addresses = np.fromiter(map(address, frames), np.int64, len(frames))
+    addresses = np.frombuffer(struct.pack(f"{len(frames)}q", *map(address, frames)), np.int64)
     offsets: NDArray[np.int64] = addresses - addresses[0]
     return offsets

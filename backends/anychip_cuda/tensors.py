@@ -31,16 +31,13 @@ class Addressing(NamedTuple):
     def within(self, region: Region) -> "Addressing":
         x, y, width, height = region
         offset = y * self.row_step + x * self.pixel_step
-        if not self.halved:
-            return self._replace(address=self.address + offset)
-        to_chroma = y // 2 * self.row_step + x // 2 * 2 * self.pixel_step - offset
-        return self._replace(
-            address=self.address + offset,
-            second=self.second + to_chroma,
-            third=self.third + to_chroma,
-            last_column=x % 2 * (width - 1),
-            last_row=y % 2 * (height - 1),
-        )
+        address, row_step, pixel_step, second, third, halved, *_ = self
+        if not halved:
+            return Addressing(address + offset, row_step, pixel_step, second, third, halved)
+        to_chroma = y // 2 * row_step + x // 2 * 2 * pixel_step - offset
+        chroma = second + to_chroma, third + to_chroma
+        last = x % 2 * (width - 1), y % 2 * (height - 1)
+        return Addressing(address + offset, row_step, pixel_step, *chroma, halved, *last)
 
 
 @attrs.frozen(eq=False)
@@ -62,6 +59,10 @@ class GpuSurface:
     def form(self) -> object:
         """All that the kernel reads it by, but for where it lies."""
         return _one_copy((self.addressing[1:], self.size, self.yuv, self.is_foreign))
+
+    @functools.cached_property
+    def address(self) -> int:
+        return self.addressing.address
 
     @functools.cached_property
     def addressing(self) -> Addressing:
