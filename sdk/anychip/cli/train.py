@@ -73,14 +73,16 @@ def command(
         share_out(
             backend_options, [DeviceSpec.parse(project.compile_options.get("backend", backend))]
         )
+    model = project.model()
     run = anychip.training.fit(
-        project.model(),
+        model,
         project.splits.train,
         project.splits.val,
         config=keys,
         loss=project.loss,
         output_dir=folder,
         augment=project.augment,
+        optimizer=project.optimizer(model),
         detect=project.detect,
         backend=backend,
         resume=resume,

@@ -28,6 +28,7 @@ from anychip.training.callbacks.section import from_section
 from anychip.training.config.keys import Keys
 from anychip.training.detection import Detect
 from anychip.training.display import Display, check_can_plot, plot
+from anychip.training.fine_tuner import FineTuner
 from anychip.training.loading.loader import Loader
 from anychip.training.plan import Plan
 from anychip.training.resuming import Checkpointer, Diverged, SeedAndNanCheck
@@ -48,6 +49,7 @@ def fit(
     output_dir: StrPath,
     preprocess: RecipeSource | None = None,
     augment: Augment | None = None,
+    optimizer: Any = None,
     detect: Detect | None = None,
     backend: str | DeviceSpec | None = None,
     resume: bool = False,
@@ -71,13 +73,16 @@ def fit(
         val: The validation data, in any of the same forms, or None.
         config: The settings, as a dict or a YAML file. It needs `epochs`, and may have
             `batch_size`, `optimizer`, `callbacks`, `seed` and the other keys of ST's model zoo.
+            `model.weights`, `frozen_layers` and `learning_rate_factors` are for fine-tuning.
         loss: A function in the framework's own order: outputs first on torch and Chainer, and
-            targets first on Keras. Keras also takes a name, or None for a compiled model's own.
+            targets first on Keras. It may be a name, such as "cross_entropy". None is for a
+            compiled Keras model, or a torch model that takes the targets and returns its losses.
         output_dir: The folder for the checkpoint, the weights, the logs and the plot.
         preprocess: A recipe for image files and uint8 pixels, in place of the config's.
         augment: A function from a training picture and its target to new ones. It gets uint8
             RGB pixels of the recipe's size, after the config's `data_augmentation`, and a NumPy
             generator if it has the parameter `rng`.
+        optimizer: An instance of one of torch's or Keras's, if the config names none.
         detect: A function from a batch's outputs to each image's rows of class, score, x1, y1,
             x2, y2. It adds `val_map`, `val_mpre` and `val_mrec` to the logs. So does a format in
             the config's `postprocessing.format`, which also gives the bundle its task.
@@ -124,8 +129,9 @@ def fit(
     keys = config if isinstance(config, Keys) else Keys(config)
     folder = pathlib.Path(path_text(output_dir))
     check_can_plot()
-    plan = Plan.of(model, keys, loss, metrics, detect, backend)
+    plan = Plan.of(model, keys, loss, metrics, detect, backend, optimizer)
     engine = plan.engine
+    fine_tuner = FineTuner.of(keys, engine)
     group = engine.group
     if detect and val is None:
         raise ArgumentError("detect scores the validation data, and val is None. Pass some.")
@@ -156,6 +162,9 @@ def fit(
             _log.warning("Ignoring these keys of the config: %s.", ", ".join(ignored))
         seed_and_nan_check = SeedAndNanCheck(engine, plan.config.seed)
         seed_and_nan_check.on_epoch_begin(engine, 0)  # for the weights that are made on first use
+        if fine_tuner.picks_layers:
+            plan.build_layers(training)
+        stack.enter_context(fine_tuner.applied())
         plan.find_first_label(training)
         training = attrs.evolve(training, first_label=plan.first_label)
         if validation:
@@ -168,6 +177,7 @@ def fit(
         if plan.detect and validation:
             names.update(DETECTION_NAMES)
         _check_callbacks([*user_callbacks, best], names, plan)
+        fine_tuner.find_weights(folder, resume, overwrite)
 
         saved = group.on_first(
             lambda: stack.enter_context(lock_run_directory(folder, overwrite, resume))
@@ -187,6 +197,8 @@ def fit(
         )
         take_over_weights(engine)
         display = Display(plan.config.epochs, training.steps, quiet=quiet or not group.is_first)
+        if start := fine_tuner.load_weights():
+            display.print_line(f"Starting from {start}")
         done = len(checkpointer.history)
         epochs = range(done, done if saved and saved.has_stopped else plan.config.epochs)
         if saved:
@@ -235,9 +247,10 @@ def _check_callbacks(callbacks: Sequence[Any], reported: Collection[str], plan: 
 
 def _settings(plan: Plan, training: Loader) -> Settings:
     config = plan.config
+    rate = config.optimizer.rate if config.optimizer else None
     return {
         "optimizer": type(plan.engine.optimizer).__name__,
-        "learning_rate": config.optimizer.rate if config.optimizer else None,
+        "learning_rate": plan.engine.first_rate if rate is None else rate,
         "batch_size": config.batch_size,
         "steps_per_epoch": training.steps,
         "seed": config.seed,

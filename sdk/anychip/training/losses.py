@@ -33,16 +33,17 @@ class LossKind:
 
     @classmethod
     def of(cls, loss: Any) -> "LossKind":
-        """From a function, an instance, or the name of one of Keras's."""
+        """From a function, an instance, or a name."""
         ignored = getattr(loss, "ignore_index", getattr(loss, "ignore_class", None))
         if isinstance(loss, str):
-            package, name = "keras", _plain(loss)
+            package, name = "keras", plain_name(loss)
         else:
             named = loss if inspect.isfunction(loss) else type(loss)
-            package, name = named.__module__.partition(".")[0], _plain(named.__name__)
+            package, name = named.__module__.partition(".")[0], plain_name(named.__name__)
         if package not in _FRAMEWORKS:
             return cls(ignored_label=ignored)
-        targets = next((key for key in _NAMES if name in map(_plain, _NAMES[key].split())), None)
+        known = (key for key in _NAMES if name in map(plain_name, _NAMES[key].split()))
+        targets = next(known, None)
         if name == "hinge":
             targets = "classes" if package == "chainer" else "values"
         # Keras looks through a last sigmoid, so its from_logits does not tell.
@@ -52,5 +53,6 @@ class LossKind:
         return cls(targets, LOGITS if takes_logits else PROBABILITIES, ignored)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """The same for `mse`, `mse_loss` and `MSELoss`."""
     return name.lower().replace("_", "").removesuffix("loss")

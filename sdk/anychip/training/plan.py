@@ -67,6 +67,7 @@ class Plan:
         metrics: Any,
         detect: Detect | None,
         backend: str | DeviceSpec | None,
+        optimizer: Any = None,
     ) -> "Plan":
         engine_class = engine_for(model)
         config = Config.of(keys)
@@ -95,6 +96,7 @@ class Plan:
             half=_half(config.mixed_precision, device, spec),
             device=device,
             group=ProcessGroup.join(device.process_group),
+            own_optimizer=optimizer,
         )
         postprocess = Postprocess.of(keys) if detect or task else Postprocess()
         return cls(engine_class(model, setup), spec, config, detect or task, postprocess)
@@ -123,6 +125,8 @@ class Plan:
         if isinstance(data, DetectionData):
             data = data.with_classes(self.classes or ())
             check_boxes(data, "training")
+            if engine.own_detect and not self.detect:
+                self.detect, self.postprocess = engine.own_detect, Postprocess.of(keys)
         loader = attrs.evolve(
             self._make_loader(data, "training"),
             seed=config.seed,
@@ -170,6 +174,10 @@ class Plan:
         shapes = [images.shape[1:] for images in samples if images is not None]
         if samples[0] is not None and recipe.shape not in shapes:
             raise prepared.wrong_shape(samples[0], recipe, "training")
+
+    def build_layers(self, train: Loader) -> None:
+        with _explaining_errors("a training batch"):
+            self.engine.build(train.make_batch(*train.sample()).inputs)
 
     def find_first_label(self, train: Loader) -> None:
         """Labels that end at the model's number of classes are numbered from 1."""

@@ -20,6 +20,8 @@ from anychip.training.config import Config
 from anychip.training.config.fields import with_switches
 from anychip.training.config.images import input_shape
 from anychip.training.config.keys import Keys
+from anychip.training.fine_tuner import check_not_left_untrained, model_in_file
+from anychip.training.fine_tuning.start import names_a_file
 from anychip.training.loading.pytree import leaves
 from anychip.training.loading.splits import Splits
 from anychip.training.losses import LossKind, Targets
@@ -36,9 +38,15 @@ class Project:
                 sys.path.insert(0, place)
         config = Config.of(keys)
         self._seed = config.seed
-        self._make_model = self._function_at(
-            "model.function", "training.model.function", "model", "training.model"
+        paths = ("model.function", "training.model.function", "model", "training.model")
+        self._make_model = (
+            self._function_at(*paths, needed=False)
+            or model_in_file(keys)
+            or self._function_at(*paths)
         )
+        self._make_optimizer = None
+        if config.optimizer and config.optimizer.is_function:
+            self._make_optimizer = self.import_function("optimizer", config.optimizer.name)
         self.loss = self._loss()
         self.detect = self._function_at(
             "postprocessing.detect", "training.detect", "detect", needed=False
@@ -70,6 +78,8 @@ class Project:
         arguments = {name: value for name, value in known.items() if value and name in parameters}
         for section in ("model", "training.model"):
             wanted = keys.unread(section) if takes_any else parameters.keys() - {"input_shape"}
+            # Starting weights are for `fit`, unless the function has a parameter for them.
+            wanted = [n for n in wanted if n in parameters or not names_a_file(keys, section, n)]
             values = {name: keys.take(f"{section}.{name}") for name in wanted}
             values = {name: value for name, value in values.items() if value is not None}
             arguments |= with_switches(self._make_model, values)
@@ -81,6 +91,7 @@ class Project:
             raise ArgumentError(
                 f"The model's function is {error}. Set it under `model`."
             ) from error
+        check_not_left_untrained(keys)
         before = set(sys.modules)
         self._seed_frameworks()
         model = self._make_model(**arguments)
@@ -89,6 +100,10 @@ class Project:
             self._seed_frameworks()
             model = self._make_model(**arguments)
         return model
+
+    def optimizer(self, model: Any) -> Any:
+        """None, unless the config names a function of the model that makes one."""
+        return self._make_optimizer(model) if self._make_optimizer else None
 
     def import_function(self, key: str, name: object) -> Any:
         module, _, attribute = str(name).strip().rpartition(":")
@@ -127,7 +142,7 @@ class Project:
         return None
 
     def _loss(self) -> Any:
-        """A function, a class or a function that makes one, or the name of one of Keras's."""
+        """A function, a class or a function that makes one, or a built-in name."""
         name = self._keys.take("training.loss", "loss")
         if ":" not in str(name):
             return name

@@ -75,7 +75,9 @@ class Checkpointer(Callback):
         self._trainable_at_first = engine.trainable()
         self.latest = resumed
         if resumed:
-            _check_fits(resumed, engine.framework, settings, folder / CHECKPOINT)
+            if engine.first_rate == resumed.learning_rate:  # The instance is as the run left it.
+                self._settings = settings | {"learning_rate": resumed.settings["learning_rate"]}
+            _check_fits(resumed, engine.framework, self._settings, folder / CHECKPOINT)
             self.latest = attrs.evolve(resumed, best_epoch=_best_epoch(resumed, best, folder))
 
     @property

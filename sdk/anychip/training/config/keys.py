@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from anychip._support.checks import brief
@@ -29,6 +30,8 @@ class Keys(Mapping[str, Any]):
             )
         for path, value in (changes or {}).items():
             document = _with_value(document, path.split("."), value)
+        # Paths in the config are relative to it.
+        self.folder = Path(config).parent if isinstance(config, str | os.PathLike) else Path()
         self._document: Mapping[Any, Any] = document
         self._changed = {_parts(path) for path in changes or ()}
         self._asked: set[KeyPath] = set()

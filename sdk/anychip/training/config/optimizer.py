@@ -48,12 +48,19 @@ class Optimizer:
         }
         rate = arguments.pop("learning_rate" if "learning_rate" in arguments else "lr", None)
         clip_norm = arguments.pop("global_clipnorm", None)
+        if ":" in str(name) and values:
+            raise ArgumentError(f"The function {name} gets only the model. Give it no arguments.")
         return cls(
             str(name).strip(),
             None if rate is None else as_number("learning_rate", rate, 0),
             None if clip_norm is None else as_number("global_clipnorm", clip_norm, 0),
             arguments,
         )
+
+    @property
+    def is_function(self) -> bool:
+        """Whether the name is a `module:function`, which only `anychip train` runs."""
+        return ":" in self.name
 
     def build(self, module: Any, base: type, *first: Any, **more: Any) -> Any:
         """An instance of the subclass of `base` in `module` that has this name."""

@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import attrs
@@ -13,6 +14,8 @@ from anychip.hal import Half, TrainingDevice
 from anychip.training.callbacks.base import Logs
 from anychip.training.config.optimizer import Optimizer
 from anychip.training.distributed import ProcessGroup
+from anychip.training.fine_tuning.layers import Layer, Layers
+from anychip.training.fine_tuning.start import Match
 from anychip.training.loading.loader import Loader, Minibatch
 from anychip.training.losses import LossKind
 
@@ -25,6 +28,11 @@ class Setup:
     half: Half | None
     device: TrainingDevice
     group: ProcessGroup
+    own_optimizer: Any = None  # the user's instance
+
+    def __attrs_post_init__(self) -> None:
+        if self.own_optimizer is not None and self.optimizer and not self.optimizer.is_function:
+            raise ArgumentError("The run has both optimizer= and training.optimizer. Keep one.")
 
 
 class Engine(ABC):
@@ -38,6 +46,8 @@ class Engine(ABC):
     input_shape: tuple[int, ...] | None = None  # of one example, if the model declares it
     fewest_examples = 1  # that a training step can take
     first_label = 0  # of the targets that the built-in accuracy is given
+    first_rate: float | None = None  # of the user's own optimizer, as it was given
+    own_detect: Callable[[Any], Any] | None = None  # for a model that decodes its own boxes
     loss_kind: LossKind
     has_accuracy: bool
     optimizer: Any
@@ -97,6 +107,29 @@ class Engine(ABC):
 
     def follow_freezing(self) -> None:  # noqa: B027
         """Called once callbacks may have frozen or unfrozen layers."""
+
+    def build(self, inputs: Any) -> None:  # noqa: B027
+        """Make the layers that are made on first use."""
+
+    def layers(self, key: str) -> Layers:
+        """For the config's `key`, which picks some."""
+        raise self._only_on_torch_and_keras(key)
+
+    def frozen(self, layers: Sequence[Layer]) -> contextlib.AbstractContextManager[object]:
+        raise self._only_on_torch_and_keras("frozen_layers")
+
+    def set_rate_factors(self, factors: Mapping[int, float]) -> None:
+        """By the `id` of each weight. Call it before the first step."""
+        raise self._only_on_torch_and_keras("learning_rate_factors")
+
+    def match_weights(self, path: Path) -> Match:
+        raise self._only_on_torch_and_keras("Starting from a file of weights")
+
+    def _only_on_torch_and_keras(self, what: str) -> ArgumentError:
+        return ArgumentError(
+            f"{what} works only on torch and Keras. On {self.framework}, leave it out, and do it "
+            "in your own code."
+        )
 
     @abstractmethod
     def loss_weights(self) -> Any:

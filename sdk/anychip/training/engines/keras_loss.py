@@ -12,9 +12,20 @@ import keras
 from anychip._support.frameworks import tensorflow_under
 from anychip.errors import ArgumentError
 from anychip.training.loading.pytree import leaves
+from anychip.training.losses import plain_name
 
 tf = tensorflow_under(keras)
 _LIBRARIES = {"keras", "tensorflow", "numpy", *sys.stdlib_module_names}
+
+
+def with_torch_names(loss: Any) -> Any:
+    """So that a config means the same on both. Anything else is left to Keras."""
+    name = plain_name(loss) if isinstance(loss, str) else None
+    if name == "crossentropy":
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    if name in ("bcewithlogits", "binarycrossentropywithlogits"):
+        return keras.losses.BinaryCrossentropy(from_logits=True)
+    return {"l1": "mae", "smoothl1": "huber"}.get(name or "", loss)
 
 
 def weights_of(loss: Any, model: Any) -> list[Any]:

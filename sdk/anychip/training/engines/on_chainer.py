@@ -30,6 +30,10 @@ class ChainerEngine(SteppedEngine):
                 "Chainer fixes a link's precision as it is made, so mixed_precision cannot change "
                 "it. Remove that key."
             )
+        if setup.own_optimizer is not None:
+            raise ArgumentError(
+                "An optimizer instance works only on torch and Keras. Name it in the config."
+            )
         super().__init__(model, setup)
         place = setup.device
         self._device = chainer.get_device(

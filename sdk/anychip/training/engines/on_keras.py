@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from anychip._support.checks import brief
 from anychip._support.frameworks import tensorflow_under
 from anychip.errors import ArgumentError
 from anychip.training.accuracy import is_accuracy
@@ -16,7 +18,11 @@ from anychip.training.config.optimizer import Optimizer
 from anychip.training.engines import keras_loss
 from anychip.training.engines.base import Engine, Setup, check_same_weights
 from anychip.training.engines.keras_accuracy import Accuracy
+from anychip.training.engines.keras_rates import RateFactors
 from anychip.training.engines.tf_data import Source, arrays_of, as_array
+from anychip.training.fine_tuning import on_keras as fine_tuning
+from anychip.training.fine_tuning.layers import Layer, Layers
+from anychip.training.fine_tuning.start import Match
 from anychip.training.freezing import on_keras as freezing
 from anychip.training.loading.loader import Loader, Minibatch
 from anychip.training.loading.pytree import leaves, tree_map
@@ -41,9 +47,14 @@ class KerasEngine(KerasLoop, Engine):
         self._compiled: object = object()  # the model's record of this run's `compile`
         self._loss_weights: list[Any] = []
         self._follower = freezing.FollowFreezing()
+        self._rate_factors = RateFactors(model, {})
         with tf.device(self._device):
             self._arguments = self._compile_arguments()
         self.optimizer = self._arguments["optimizer"]
+        if setup.own_optimizer is not None:
+            inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            rate = inner.get_config().get("learning_rate")
+            self.first_rate = rate if isinstance(rate, float) else None  # It may be a schedule.
         self.loss_kind = LossKind.of(self._arguments.get("loss"))
         self.has_accuracy = any(map(is_accuracy, leaves(self._arguments.get("metrics"))))
 
@@ -52,10 +63,17 @@ class KerasEngine(KerasLoop, Engine):
         setup, model = self.setup, self.model
         arguments = dict(model._compile_config.config) if model.compiled else {}
         if setup.loss is not None:
-            arguments["loss"] = setup.loss
+            arguments["loss"] = keras_loss.with_torch_names(setup.loss)
         if setup.metrics:
             arguments["metrics"] = [_metric(name, metric) for name, metric in setup.metrics.items()]
-        if setup.optimizer or not model.compiled:
+        if setup.own_optimizer is not None:
+            if not isinstance(setup.own_optimizer, keras.optimizers.Optimizer):
+                raise ArgumentError(
+                    f"optimizer must be an instance of one of Keras's, not "
+                    f"{brief(setup.own_optimizer)}. A name goes in the config."
+                )
+            arguments["optimizer"] = setup.own_optimizer
+        elif setup.optimizer or not model.compiled:
             config = setup.optimizer or Optimizer()
             arguments["optimizer"] = config.build(
                 keras.optimizers, keras.optimizers.Optimizer, global_clipnorm=config.clip_norm
@@ -156,6 +174,7 @@ class KerasEngine(KerasLoop, Engine):
                 source.check()
 
         try:
+            self._rate_factors.attach()
             with keras_loss.training_too(self.model, self._loss_weights):
                 self.model.fit(
                     training.dataset(),
@@ -167,6 +186,7 @@ class KerasEngine(KerasLoop, Engine):
                     verbose=0,
                 )
         finally:  # With no batch at all, Keras may fail first.
+            self._rate_factors.detach()
             check()
 
     def evaluate(self, loader: Loader) -> Logs:
@@ -203,6 +223,23 @@ class KerasEngine(KerasLoop, Engine):
 
     def follow_freezing(self) -> None:
         self._follower.follow()
+        self._rate_factors.attach()  # The optimizer may be a new one.
+
+    def build(self, inputs: Any) -> None:
+        if not all(layer.built for layer in self.model._flatten_layers()):
+            self.predict(inputs)
+
+    def layers(self, key: str) -> Layers:
+        return fine_tuning.layers_of(self.model)
+
+    def frozen(self, layers: Sequence[Layer]) -> contextlib.AbstractContextManager[object]:
+        return freezing.frozen(self.model, [layer.part for layer in layers])
+
+    def set_rate_factors(self, factors: Mapping[int, float]) -> None:
+        self._rate_factors = RateFactors(self.model, factors)
+
+    def match_weights(self, path: Path) -> Match:
+        return fine_tuning.match_weights(self.model, path)
 
     def loss_weights(self) -> Any:
         return [np.array(weight.numpy()) for weight in self._loss_weights]
@@ -215,11 +252,17 @@ class KerasEngine(KerasLoop, Engine):
 
     def set_model_state(self, state: Any) -> None:
         _assign(state, self.model.variables)
+        fine_tuning.refresh_constants(self.model)
 
     def optimizer_state(self) -> Any:
         return [np.array(variable.numpy()) for variable in self.model.optimizer.variables]
 
     def set_optimizer_state(self, state: Any) -> None:
+        if len(state) != len(self.model.optimizer.variables):
+            raise ArgumentError(
+                "The checkpoint's optimizer has other settings, or trained other layers. Resume "
+                "with the same frozen layers, or start a new run from this one with model.weights."
+            )
         _assign(state, self.model.optimizer.variables)
 
 

@@ -3,23 +3,33 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from anychip._support.checks import brief
 from anychip._support.triton_guard import check_triton_can_load
 from anychip.errors import ArgumentError
 from anychip.training.accuracy import Predictions
+from anychip.training.callbacks.base import Logs
 from anychip.training.config.optimizer import Optimizer
+from anychip.training.engines import torch_named_losses, torch_own_loss
 from anychip.training.engines.base import Setup, check_same_weights
 from anychip.training.engines.stepped import SteppedEngine, call_model
 from anychip.training.engines.torch_loss import LossParts, check_loss
+from anychip.training.engines.torch_rates import GroupRates
+from anychip.training.fine_tuning import on_torch as fine_tuning
+from anychip.training.fine_tuning.layers import Layer, Layers, listed
+from anychip.training.fine_tuning.start import Match
 from anychip.training.freezing.on_torch import HeldParts
-from anychip.training.loading.loader import Minibatch
+from anychip.training.loading.loader import Loader, Minibatch
 from anychip.training.loading.pytree import tree_map
+from anychip.training.losses import LossKind
 from anychip.training.state.scalar_state import ScalarState
 
 
@@ -31,7 +41,23 @@ class TorchEngine(SteppedEngine):
         check_triton_can_load()
         # The user's own wrapper keeps its options, and stays out of the weights' names.
         self._wrapped = model if isinstance(model, DistributedDataParallel) else None
-        super().__init__(model.module if self._wrapped else model, setup)
+        model = model.module if self._wrapped else model
+        self._loss_name = setup.loss if isinstance(setup.loss, str) else None
+        self._has_own_loss = setup.loss is None and torch_own_loss.takes_targets(model)
+        self._gives_losses_in_eval = False
+        if self._loss_name is not None:
+            setup = attrs.evolve(setup, loss=torch_named_losses.loss_named(self._loss_name))
+        elif self._has_own_loss:
+            if setup.metrics:
+                raise ArgumentError(
+                    "The run has no loss, so the model gives its own, and no outputs for "
+                    f"{listed(list(setup.metrics))}. Pass a loss, or leave out the metrics."
+                )
+            setup = attrs.evolve(setup, loss=torch_own_loss.summed)
+            self.own_detect = torch_own_loss.detect
+        super().__init__(model, setup)
+        if self._loss_name and LossKind.of(self._loss_name).targets == "values":  # One-hot rows.
+            self.loss_kind = LossKind("values")
         place = setup.device
         self._device = torch.device("cpu" if place.kind == "cpu" else f"{place.kind}:{place.index}")
         self._trained_parts = nn.ModuleDict({"model": self.model})
@@ -48,14 +74,22 @@ class TorchEngine(SteppedEngine):
         self._parameters |= {
             f"loss.{name}": weight for name, weight in self._loss_parts.weights.items()
         }
-        unfrozen = [weight for weight in self._parameters.values() if weight.requires_grad]
-        if not unfrozen:
-            raise ArgumentError(f"{type(self.model).__name__} has no weights to train.")
-        self._dtype = unfrozen[0].dtype
+        self._dtype = self._unfrozen()[0].dtype
         self._outside_wrapper: list[Tensor] | None = None
         self._config = setup.optimizer or Optimizer()
-        weights = list(self._parameters.values())
-        self.optimizer = self._config.build(torch.optim, torch.optim.Optimizer, weights)
+        if setup.own_optimizer is None:
+            weights = list(self._parameters.values())
+            self.optimizer = self._config.build(torch.optim, torch.optim.Optimizer, weights)
+        elif isinstance(setup.own_optimizer, torch.optim.Optimizer):
+            self.optimizer = setup.own_optimizer
+        else:
+            raise ArgumentError(
+                "optimizer must be an instance of one of torch's, not "
+                f"{brief(setup.own_optimizer)}. A name goes in the config."
+            )
+        self._rates = GroupRates(self.optimizer)
+        if setup.own_optimizer is not None:
+            self.first_rate = self.learning_rate
         if isinstance(self.optimizer, torch.optim.LBFGS):
             raise ArgumentError("LBFGS runs the model many times in a step. Choose another.")
         self._scaler: Any = None
@@ -68,12 +102,69 @@ class TorchEngine(SteppedEngine):
 
     @property
     def learning_rate(self) -> float:
-        return float(self.optimizer.param_groups[0]["lr"])
+        return self._rates.get()
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
+        self._rates.set(rate)
+
+    def _unfrozen(self) -> list[nn.Parameter]:
+        unfrozen = [weight for weight in self._parameters.values() if weight.requires_grad]
+        if not unfrozen:
+            raise ArgumentError(f"{type(self.model).__name__} has no weights to train.")
+        return unfrozen
+
+    def _optimized(self) -> list[str]:
+        """The names of the optimizer's weights, in its own order."""
+        names = {id(weight): name for name, weight in self._parameters.items()}
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        if not all(id(weight) in names for weight in weights):
+            raise ArgumentError(
+                "The optimizer has weights that are in neither the model nor the loss. "
+                "Make it from this model's parameters."
+            )
+        return [names[id(weight)] for weight in weights]
+
+    def follow_freezing(self) -> None:
+        optimized = set(self._optimized())
+        missing = [
+            name for name, flag in self.trainable().items() if flag and name not in optimized
+        ]
+        if missing:
+            raise ArgumentError(
+                f"The optimizer lacks {listed(missing)}, so nothing would train that. Freeze it, "
+                "or make the optimizer with it, even if it is frozen at first."
+            )
+
+    def layers(self, key: str) -> Layers:
+        return fine_tuning.layers_of(self.model)
+
+    @contextlib.contextmanager
+    def frozen(self, layers: Sequence[Layer]) -> Iterator[None]:
+        if self._wrapped:
+            raise ArgumentError(
+                "DistributedDataParallel would wait for the gradients of frozen_layers. "
+                "Pass the model itself, which fit then wraps."
+            )
+        with self._held.freezing(layers):
+            self._unfrozen()
+            yield
+
+    def set_rate_factors(self, factors: Mapping[int, float]) -> None:
+        if self.setup.own_optimizer is not None:
+            raise ArgumentError(
+                "The run has both an optimizer instance and learning_rate_factors. Give the "
+                "instance a parameter group for each rate."
+            )
+        groups: dict[float, list[Tensor]] = {1.0: []}
+        for weight in self._parameters.values():
+            groups.setdefault(factors.get(id(weight), 1.0), []).append(weight)
+        weights = [{"params": group} for group in groups.values()]
+        self.optimizer = self._config.build(torch.optim, torch.optim.Optimizer, weights)
+        self._rates = GroupRates(self.optimizer, list(groups))
+
+    def match_weights(self, path: Path) -> Match:
+        return fine_tuning.match_weights(self.model, path)
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -160,22 +251,54 @@ class TorchEngine(SteppedEngine):
         return figures
 
     def _measure(self, batch: Minibatch) -> Mapping[str, Any]:
-        with torch.no_grad():
+        with torch.no_grad(), contextlib.ExitStack() as stack:
+            if self._has_own_loss and not self._gives_losses_in_eval:
+                stack.enter_context(torch_own_loss.giving_losses(self.model))
             return self._forward(self.model, batch)[1]
 
+    def evaluate(self, loader: Loader) -> Logs:
+        if not self._has_own_loss:
+            return super().evaluate(loader)
+        # A detector's loss is of anchors drawn at random, which should be the same each time.
+        with torch.random.fork_rng(devices=[]):
+            self.seed(0)
+            return super().evaluate(loader)
+
+    def _count(self, batch: Minibatch) -> int:
+        if self._has_own_loss and batch.count and _has_dict_for_each_image(batch.targets):
+            return len(batch.targets)
+        return batch.count
+
     def _check_loss(self, batch: Minibatch) -> None:
+        self.follow_freezing()
+        if self._has_own_loss:
+            with torch.no_grad(), self._autocast():
+                result = self._outputs_and_targets(self.model, batch)[0]
+            self._gives_losses_in_eval = torch_own_loss.are_losses(result)
+            return
         with torch.no_grad(), self._autocast():
             outputs = call_model(self.model, tree_map(self._tensor, batch.inputs))
+            if self._loss_name:
+                torch_named_losses.check_takes(self._loss_name, self.setup.loss, outputs)
             targets = tree_map(_detach, tree_map(self._target, batch.targets))
             check_loss(
                 lambda: self._losses(outputs, targets)["loss"], [*self._trained_parts.parameters()]
             )
 
-    def _forward(self, model: Any, batch: Minibatch) -> tuple[Tensor, dict[str, Any]]:
+    def _outputs_and_targets(self, model: Any, batch: Minibatch) -> tuple[Any, Any]:
         inputs = tree_map(self._tensor, batch.inputs)
         targets = tree_map(self._target, batch.targets)
+        if not self._has_own_loss:
+            return call_model(model, inputs), targets
+        if batch.labelled:
+            targets = torch_own_loss.as_dicts(targets)
+        elif _has_dict_for_each_image(targets):
+            targets = list(targets)
+        return model(_as_one_argument(inputs), targets), targets
+
+    def _forward(self, model: Any, batch: Minibatch) -> tuple[Tensor, dict[str, Any]]:
         with self._autocast():
-            outputs = call_model(model, inputs)
+            outputs, targets = self._outputs_and_targets(model, batch)
             figures = self._losses(outputs, targets)
         if figures["loss"].ndim:
             figures["loss"] = figures["loss"].mean()
@@ -188,7 +311,13 @@ class TorchEngine(SteppedEngine):
         if self.model.training:
             self._set_training(False)
         with torch.no_grad(), self._autocast():
-            return self._to_numpy(call_model(self.model, tree_map(self._tensor, inputs)))
+            tensors = tree_map(self._tensor, inputs)
+            if not self._has_own_loss:
+                return self._to_numpy(call_model(self.model, tensors))
+            outputs = self._to_numpy(self.model(_as_one_argument(tensors)))
+        return (
+            torch_own_loss.as_rows(outputs) if torch_own_loss.are_detections(outputs) else outputs
+        )
 
     def _to_numpy(self, tensors: Any) -> Any:
         # Brevitas's QuantTensor is a tuple, with its scale and bit width.
@@ -288,7 +417,7 @@ class TorchEngine(SteppedEngine):
         self._counters.restore(state["counters"])
 
     def optimizer_state(self) -> Any:
-        names = list(self._parameters)
+        names = self._optimized()
         states = self.optimizer.state_dict()["state"]
         return {
             "state": {names[place]: tree_map(_to_array, state) for place, state in states.items()},
@@ -300,12 +429,21 @@ class TorchEngine(SteppedEngine):
         numbered = dict(enumerate(self._unfrozen_at_first))
         saved = {numbered.get(key, key): values for key, values in state["state"].items()}
         state_dict = self.optimizer.state_dict()
-        for place, name in enumerate(self._parameters):
+        for place, name in enumerate(self._optimized()):
             if name in saved:
                 state_dict["state"][place] = tree_map(_to_tensor, saved[name])
         self.optimizer.load_state_dict(state_dict)
         if self._scaler and state["scaler"]:
             self._scaler.load_state_dict(tree_map(_to_tensor, state["scaler"]))
+
+
+def _has_dict_for_each_image(targets: Any) -> bool:
+    return isinstance(targets, list | tuple) and all(isinstance(t, Mapping) for t in targets)
+
+
+def _as_one_argument(inputs: Any) -> Any:
+    """torchvision's usual collate function gives a tuple of images, and its models take a list."""
+    return list(inputs) if isinstance(inputs, tuple) else inputs
 
 
 def _detach(value: Any) -> Any:

@@ -63,6 +63,9 @@ class SteppedEngine(Engine):
     def _end_epoch(self) -> None:
         pass
 
+    def _count(self, batch: Minibatch) -> int:
+        return batch.count
+
     def dry_run(self, batch: Minibatch) -> Logs:
         self._set_training(False)
         self._check_loss(batch)
@@ -100,13 +103,13 @@ class SteppedEngine(Engine):
         self._set_training(False)
         means = _Means(loader.group, self.loss_kind.scores)
         for batch in loader.batches():
-            means.add(self._measure(batch), batch.count)
+            means.add(self._measure(batch), self._count(batch))
         return means.result()
 
     def _train_epoch(self, batches: Iterable[Minibatch], on_step: Callable[[], None]) -> Logs:
         means = _Means(self.group, self.loss_kind.scores)
         for step, batch in enumerate(batches, 1):
-            means.add(self._update(batch), batch.count)
+            means.add(self._update(batch), self._count(batch))
             on_step()
             if step % _STEPS_BETWEEN_CHECKS == 0 and not math.isfinite(means.result()["loss"]):
                 break

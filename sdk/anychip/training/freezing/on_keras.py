@@ -1,6 +1,7 @@
 """Layers of a Keras model that are frozen or unfrozen after its training step was traced."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -14,6 +15,19 @@ def set_trainable_flags(model: Any, flags: Mapping[str, bool]) -> None:
     for name, part in _parts(model).items():
         if part.trainable != flags[name]:
             part.trainable = flags[name]
+
+
+@contextlib.contextmanager
+def frozen(model: Any, layers: Sequence[Any]) -> Iterator[None]:
+    before = trainable_flags(model)
+    for layer in layers:
+        for part in layer._flatten_layers():  # A flag that does not change is not passed down.
+            part.trainable = False
+    changed = {name: True for name, flag in trainable_flags(model).items() if flag != before[name]}
+    try:
+        yield
+    finally:
+        set_trainable_flags(model, trainable_flags(model) | changed)
 
 
 def trainable_if_unfrozen(model: Any) -> list[Any]:

@@ -2,9 +2,11 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from torch import nn
+
+from anychip.training.fine_tuning.layers import Layer
 
 # A run leaves its whole model in evaluation mode, so the next could not tell these from the rest.
 _singled_out = weakref.WeakSet[nn.Module]()
@@ -16,6 +18,7 @@ class HeldParts:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._were_evaluating = {part for part in model.modules() if not part.training}
+        self._without_weights: list[nn.Module] = []
         # A whole model or backbone in evaluation mode says nothing: loaders return them so.
         for parent in model.modules():
             if not parent.training:
@@ -33,8 +36,27 @@ class HeldParts:
             if part in self._were_evaluating and not isinstance(part, nn.RNNBase):
                 part.training = False
         chosen = _singled_out.intersection(self._model.modules())
-        for part in (*_frozen_norms(self._model), *chosen):
+        for part in (*_frozen_norms(self._model), *chosen, *self._without_weights):
             part.training = False
+
+    @contextlib.contextmanager
+    def freezing(self, layers: Sequence[Layer]) -> Iterator[None]:
+        weights = [weight for layer in layers for weight in layer.weights if weight.requires_grad]
+        parts = [
+            part for layer in layers if layer.part is not None for part in layer.part.modules()
+        ]
+        # A norm with no weights has no flag that would show it to be frozen.
+        self._without_weights = [
+            part for part in filter(_has_statistics, parts) if not list(part.parameters())
+        ]
+        try:
+            for weight in weights:
+                weight.requires_grad = False
+            yield
+        finally:
+            self._without_weights = []
+            for weight in weights:
+                weight.requires_grad = True
 
 
 @contextlib.contextmanager

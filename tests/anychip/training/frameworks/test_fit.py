@@ -429,7 +429,7 @@ def test_a_model_reports_its_own_metrics(tmp_path):
         (Torch, {"arguments": {"backend": "cuda"}}, "built without CUDA"),
         (Keras, {"arguments": {"backend": "cuda"}}, "keras sees 0 GPUs"),
         (Chainer, {"arguments": {"backend": "cuda"}}, "Install CuPy"),
-        (Torch, {"arguments": {"loss": "mse"}}, "loss must be a function"),
+        (Chainer, {"arguments": {"loss": "mse"}}, "loss must be a function"),
         (Torch, {"arguments": {"callbacks": [print]}}, "is no callback"),
         (Torch, {"arguments": {"callbacks": print}}, "is no callback"),
         (Torch, {"arguments": {"loss": Torch}}, "Pass an instance"),

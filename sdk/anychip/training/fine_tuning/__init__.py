@@ -1,0 +1,1 @@
+"""Where a run starts from, which layers it holds still, and how fast the others learn."""
