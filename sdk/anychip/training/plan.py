@@ -36,6 +36,7 @@ from anychip.training.loading import prepared, transforms
 from anychip.training.loading.loader import Loader, Minibatch
 from anychip.training.loading.pytree import leaves, named_leaves, tree_map
 from anychip.training.loading.sources import as_examples, labels_of
+from anychip.training.loading.targets import have_boxes_in_dicts
 from anychip.training.loading.transforms import ImageTransform
 from anychip.training.losses import LossKind
 from anychip.training.state.class_names import Names, checked_names, names_in
@@ -234,6 +235,11 @@ class Plan:
         ):
             return None
         recipe = self._as_the_model_takes(transforms.require_recipe(self.recipe))
+        if self.engine.own_detect and have_boxes_in_dicts(targets):
+            raise InputError(
+                "The recipe resizes the pictures, and cannot move boxes that are in dicts. Give "
+                "each picture rows of class, x1, y1, x2, y2, or prepare the pictures as floats."
+            )
         return ImageTransform.of(
             host,
             recipe,

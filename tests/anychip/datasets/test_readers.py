@@ -15,9 +15,10 @@ from anychip.training import (
     read_voc,
     read_yolo,
 )
-from anychip.training.config.images import Flips, Resolutions
+from anychip.training.config.keys import Keys
 from anychip.training.loading.loader import Loader
 from anychip.training.loading.sources import as_examples
+from anychip.training.loading.targets import TargetForm
 from anychip.training.loading.transforms import ImageTransform
 from tests.anychip.training import datasets
 from tests.anychip.training.datasets import BOXES, HEIGHT, NAMES, WIDTH, coco, voc, write, yolo
@@ -181,12 +182,13 @@ def test_boxes_move_with_the_image(tmp_path, device, fit):
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_flips_and_sizes_move_the_boxes_too_and_follow_the_global_step(tmp_path, device, layout):
     data, sizes = read_voc(voc(tmp_path)), tuple(Size(16 * n, 8 * n + 1) for n in (2, 3, 4, 5))
+    augmentation = {
+        "random_periodic_resizing": {"period": 2, "image_sizes": [list(size) for size in sizes]},
+        "random_flip": {"mode": "horizontal_and_vertical", "change_rate": 0.75},
+    }
     transform = ImageTransform(
-        device,
-        anychip.Preprocess(8, 8, layout=layout),
-        Resolutions(period=2, sizes=sizes),
-        Flips(mode="horizontal_and_vertical", change_rate=0.75),
-    )
+        device, anychip.Preprocess(8, 8, layout=layout), TargetForm("boxes")
+    ).for_training(Keys({"data_augmentation": augmentation}), None, 1)
     loader = Loader(
         data=data, examples=as_examples(data, ""), batch_size=1, seed=0, transform=transform
     )

@@ -23,6 +23,12 @@ def are_labelled(targets: Any) -> bool:
     return isinstance(targets, list) and bool(targets) and isinstance(targets[0], LabelledImage)
 
 
+def have_boxes_in_dicts(targets: Any) -> bool:
+    """As torchvision has them, for each picture or for the batch."""
+    first = targets[0] if isinstance(targets, tuple | list) and targets else targets
+    return isinstance(first, Mapping) and "boxes" in first
+
+
 def as_labelled(target: Any) -> LabelledImage:
     """A user's own boxes, in the form that a reader gives."""
     if isinstance(target, LabelledImage):

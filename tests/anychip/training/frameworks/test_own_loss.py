@@ -118,3 +118,15 @@ def test_a_model_that_gives_no_loss_is_refused(tmp_path):
         fit(Masked(4, 3), learners.rows(9), tmp_path)
     with pytest.raises(ArgumentError, match="no outputs for accuracy"):
         fit(Classifier(4, 3), learners.rows(9), tmp_path, metrics=["accuracy"])
+
+
+def test_a_recipe_moves_rows_of_boxes_and_refuses_dicts_of_them(tmp_path):
+    picture, recipe = np.zeros((32, 64, 3), np.uint8), anychip.Preprocess(32, 16)
+    in_dict = {"boxes": torch.tensor([[8.0, 8, 40, 24]]), "labels": torch.tensor([1])}
+    with pytest.raises(anychip.InputError, match="cannot move boxes that are in dicts"):
+        fit(Detector(), [(picture, in_dict)] * 4, tmp_path, preprocess=recipe)
+
+    model, seen = Detector(), []
+    model.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments[1:]))
+    fit(model, [(picture, np.array([[0, 8, 8, 40, 24]]))] * 4, tmp_path, 1, preprocess=recipe)
+    assert seen[-1][0]["boxes"].tolist() == [[4, 4, 20, 12]]
