@@ -1,18 +1,15 @@
 """The loader with the augmentation of ST's detectors, beside OpenCV over Pillow in a DataLoader."""
 
-import functools
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
 import anychip
-from benchmarks import photos
 from benchmarks.harness import Case, Peer, Result, Target, race
-from benchmarks.training import Data, PillowDataset
+from benchmarks.training import Data, PillowDataset, last_of, write_photos
 
 _BATCH, _WORKERS = 32, 2
 # Each range is one value, so that both sides make the same pictures. The work is the same.
@@ -62,27 +59,20 @@ def _loader(name: str, seconds: float) -> list[Result]:
     from torch.utils.data import DataLoader
 
     from anychip.runtime.device import open_cpu
-    from anychip.training import DetectionData, LabelledImage
     from anychip.training.config.keys import Keys
     from anychip.training.loading.loader import Loader
     from anychip.training.loading.sources import as_examples
     from anychip.training.loading.transforms import ImageTransform
 
     recipe = anychip.Preprocess(416, 416, fit="letterbox", antialias=True)
-    boxes = [(0, at, at, at + 90, at + 60) for at in range(0, 390, 30)]
-
-    def last_of(batches: Any) -> Any:
-        return functools.reduce(lambda _, batch: batch, batches)
 
     def agree(ours: Any, theirs: Any) -> None:
         np.testing.assert_allclose(ours.inputs, theirs[0], atol=4.01 / 255)
         np.testing.assert_allclose(ours.targets, theirs[1], atol=0.01)
 
     with tempfile.TemporaryDirectory() as folder, open_cpu(_WORKERS) as device:
-        images = [LabelledImage(Path(folder, f"{n}.jpg"), boxes) for n in range(8 * _BATCH)]
-        for image in images:
-            image.path.write_bytes(photos.jpeg(photos.pixels(640, 480)))
-        data = DetectionData(tuple(images), ("cell",))
+        data = write_photos(folder)
+        images = list(data.images)
         plain = Loader(data=data, examples=as_examples(data, "training"), batch_size=_BATCH)
         transform = ImageTransform.of(device, recipe, plain.sample())
         ours = plain.prepared_by(transform, Keys({"data_augmentation": _STEPS}), None, _WORKERS)

@@ -157,26 +157,34 @@ class PillowDataset:
         return np.divide(pixels, 255, dtype=np.float32, order="C"), boxes.astype(np.float32)
 
 
+def write_photos(folder: str) -> Any:
+    """A detection dataset of 640x480 JPEGs, for eight batches."""
+    from anychip.training import DetectionData, LabelledImage
+
+    boxes = [(0, at, at, at + 90, at + 60) for at in range(0, 390, 30)]
+    images = [LabelledImage(Path(folder, f"{n}.jpg"), boxes) for n in range(8 * _BATCH)]
+    for image in images:
+        image.path.write_bytes(photos.jpeg(photos.pixels(640, 480)))
+    return DetectionData(tuple(images), ("cell",))
+
+
+def last_of(batches: Any) -> Any:
+    return functools.reduce(lambda _, batch: batch, batches)
+
+
 def _loader(name: str, seconds: float) -> list[Result]:
     from torch.utils.data import DataLoader
 
-    from anychip.training import DetectionData, LabelledImage
-
     recipe = anychip.Preprocess(416, 416, fit="letterbox", antialias=True)
-    boxes = [(0, at, at, at + 90, at + 60) for at in range(0, 390, 30)]
-
-    def last_of(batches: Any) -> Any:
-        return functools.reduce(lambda _, batch: batch, batches)
 
     def agree(ours: Any, theirs: Any) -> None:
         for array, other in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(array, other, atol=1.01 / 255)
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(_WORKERS) as pool:
-        images = [LabelledImage(Path(folder, f"{n}.jpg"), boxes) for n in range(8 * _BATCH)]
-        for image in images:
-            image.path.write_bytes(photos.jpeg(photos.pixels(640, 480)))
-        data, theirs = DetectionData(tuple(images), ("cell",)), PillowDataset(images, recipe)
+        data = write_photos(folder)
+        images = list(data.images)
+        theirs = PillowDataset(images, recipe)
         loader: Any = DataLoader(theirs, _BATCH, num_workers=_WORKERS, persistent_workers=True)  # type: ignore[arg-type]
 
         def batch(start: int) -> list[Array]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from anychip._support.command_line import key_values, printable
-from anychip.cli.train import with_dataset
+from anychip._support.command_line import printable
+from anychip.cli.train import changes_option, dataset_option, with_dataset
 from anychip.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -18,16 +18,8 @@ if TYPE_CHECKING:
 @click.argument("config", type=click.Path(path_type=Path))
 @click.option("--output", "-o", default="augmented.png", show_default=True, metavar="FILE")
 @click.option("--count", "-n", default=16, show_default=True, type=click.IntRange(1, 256))
-@click.option("--dataset", metavar="PATH", help="In place of all the config's dataset paths.")
-@click.option(
-    "--set",
-    "-s",
-    "changes",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=lambda _ctx, _param, pairs: key_values(pairs),
-    help="Change a key, such as training.seed=3. Repeat it for more.",
-)
+@dataset_option
+@changes_option
 def augment(
     config: Path, output: str, count: int, dataset: str | None, changes: dict[str, Any]
 ) -> None:

@@ -15,12 +15,10 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-
-@click.command()
-@click.argument("config", type=click.Path(path_type=Path))
-@click.option("--output-dir", "-o", metavar="FOLDER", help="[default: output_dir, or runs/CONFIG]")
-@click.option("--dataset", metavar="PATH", help="In place of all the config's dataset paths.")
-@click.option(
+dataset_option = click.option(
+    "--dataset", metavar="PATH", help="In place of all the config's dataset paths."
+)
+changes_option = click.option(
     "--set",
     "-s",
     "changes",
@@ -29,6 +27,13 @@ _log = logging.getLogger(__name__)
     callback=lambda _ctx, _param, pairs: key_values(pairs),
     help="Change a key, such as training.epochs=3. Repeat it for more.",
 )
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option("--output-dir", "-o", metavar="FOLDER", help="[default: output_dir, or runs/CONFIG]")
+@dataset_option
+@changes_option
 @backend_option
 @click.option("--resume", is_flag=True, help="Go on from the folder's checkpoint, if it has one.")
 @click.option("--overwrite", is_flag=True, help="Delete the folder's earlier run.")
