@@ -1,4 +1,4 @@
-"""python -m benchmarks.plot build/benchmarks.json docs/performance.svg"""
+"""python -m benchmarks.plot build/benchmarks.json docs/images/performance.svg"""
 
 import json
 from pathlib import Path

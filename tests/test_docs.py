@@ -14,7 +14,7 @@ from anychip_sim.ascend.rules import RULES
 from anychip_sim.xilinx.rules import RULES as BOARD_RULES
 from tests.helpers import ROOT, python, write_example_files
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -46,7 +46,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_simulators_manual_lists_its_rules_and_calls():
-    text = (ROOT / "docs" / "ascend-simulator.md").read_text()
+    text = (ROOT / "docs" / "chips" / "ascend-simulator.md").read_text()
     for rule in RULES.values():
         chips = "all" if rule.assumed else ", ".join(c.family for c in CHIPS if rule in c.assumed)
         assert f"| `{rule.id}` | {rule.text} | {chips}".strip() + " |" in text
@@ -55,6 +55,6 @@ def test_the_simulators_manual_lists_its_rules_and_calls():
 
 
 def test_the_xilinx_simulators_manual_lists_its_rules():
-    text = (ROOT / "docs" / "xilinx-simulator.md").read_text()
+    text = (ROOT / "docs" / "chips" / "xilinx-simulator.md").read_text()
     for rule in BOARD_RULES.values():
         assert f"| `{rule.id}` | {rule.text} |" in text

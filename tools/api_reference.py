@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the code: `python -m tools.api_reference`."""
+"""Writes docs/reference/api.md from the code: `python -m tools.api_reference`."""
 
 import inspect
 import pkgutil
@@ -12,7 +12,7 @@ from anychip.cli import main
 from tools import public_api
 
 Row = tuple[str, str]
-PAGE = public_api.ROOT / "docs" / "api.md"
+PAGE = public_api.ROOT / "docs" / "reference" / "api.md"
 INTRODUCTION = """# API reference
 
 These are the public names, arguments and flags. A program written against them works in every later

@@ -206,7 +206,7 @@ def test_the_demo_names_the_cat_and_the_coffee(tmp_path):
 
 def test_the_manuals_example_runs(tmp_path):
     (tmp_path / "cat.jpg").write_bytes(encode(photo(64, 48), "jpeg"))
-    (code,) = blocks(ROOT / "docs" / "cuda.md", "py")
+    (code,) = blocks(ROOT / "docs" / "chips" / "cuda.md", "py")
     done = python("-c", code, cwd=tmp_path)
     assert len(done.stdout.split()) == 2, done.stderr
 

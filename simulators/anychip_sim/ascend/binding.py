@@ -149,7 +149,7 @@ def strict_module(name: str) -> ModuleType:
     def missing(attribute: str) -> None:
         raise AttributeError(
             f"{name}.{attribute} is not modelled by the Ascend simulator, or does not exist. "
-            "docs/ascend-simulator.md in anychip lists what is.",
+            "docs/chips/ascend-simulator.md in anychip lists what is.",
             name="",  # so that Python suggests no unrelated function in its place
         )
 

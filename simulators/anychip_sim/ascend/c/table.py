@@ -13,7 +13,7 @@ _FOLDER = Path(__file__).parent
 _SIGNATURE = re.compile(r"(.*?)(\w+)\((.*)\)(?: = (\S+))?")
 _PARAMETER = re.compile(r"((?:(?:out|optional|thread|unused) )*)(.*?)(\w+)(\[\])?")
 _HEADER = """\
-/* anychip's simulated AscendCL. docs/ascend-programs.md in anychip describes it. */
+/* anychip's simulated AscendCL. docs/chips/ascend-programs.md in anychip describes it. */
 #pragma once
 
 {includes}

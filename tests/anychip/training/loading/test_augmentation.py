@@ -386,6 +386,6 @@ def test_with_no_period_each_batch_comes_at_every_size(load):
 
 def test_the_docs_have_every_step_and_argument():
 
-    page = (ROOT / "docs/augmentation.md").read_text()
+    page = (ROOT / "docs/guides/training/augmentation.md").read_text()
     arguments = {name for kind in KINDS.values() for name in attrs.fields_dict(kind)} - {"units"}
     assert [name for name in (*KINDS, *arguments) if f"`{name}`" not in page] == []
