@@ -53,7 +53,7 @@ def test_a_removal_would_be_found(released):
 @pytest.mark.usefixtures("released")
 def test_every_released_flag_and_attribute_is_still_listed():
     """griffe sees neither commands, nor attributes that are assigned together."""
-    command = ["git", "show", f"{public_api.RELEASED}:docs/reference/api.md"]
+    command = ["git", "show", f"{public_api.RELEASED}:docs/api.md"]
     pages = subprocess.check_output(command, cwd=ROOT, text=True), api_reference.PAGE.read_text()
     old, new = map(listed_names, pages)
     assert ("`anychip run MODEL INPUT...`", "--labels") in old
