@@ -80,7 +80,9 @@ class Survey:
         ]
         return " and ".join(shown) or "no format that anychip reads"
 
-    def choose(self, usable: Collection[Format], needs: str) -> Format:
+    def choose(
+        self, usable: Collection[Format], needs: str, setting: str = "format=..., or --format"
+    ) -> Format:
         """The one of `usable` that it is in. `needs` says what the model is scored on."""
         found = [format for format in self.signs if format in usable]
         if not found:
@@ -88,7 +90,7 @@ class Survey:
         if len(found) > 1:
             raise FileError(
                 f"{self.root} has labels in several formats: {self.describe()}. "
-                "Pick one with format=..., or --format."
+                f"Pick one with {setting}."
             )
         return found[0]
 
@@ -120,11 +122,13 @@ class Survey:
                 "split. Name the dataset's own folder, or pick a split with split=..., or --split."
             )
 
+    def path_for(self, format: Format) -> Path:
+        """What that format's reader takes."""
+        sign = self.signs.get(format)
+        return sign if format == "yolo" and sign and sign.suffix.lower() in _YAML else self.root
+
     def _read(self, format: Format, split: str | None) -> Dataset:
-        path = self.root
-        if format == "yolo" and (sign := self.signs.get(format)) and sign.suffix.lower() in _YAML:
-            path = sign
-        return Dataset(_READERS[format](path, split), format, split)
+        return Dataset(_READERS[format](self.path_for(format), split), format, split)
 
 
 def _read_folders(root: Path, split: str | None) -> Classified:

@@ -26,18 +26,21 @@ class _Network(torch.nn.Module):
 
 
 def network(repository: Repository, configs: Configs) -> torch.nn.Module:
+    return _Network(load(repository, configs), "logits" if configs.format else "features")
+
+
+def load(repository: Repository, configs: Configs) -> Any:
     timm = _import_timm()
     folder = repository.fetch(MODEL_CONFIG).parent
     tensors = read_tensors(repository)
     advice = "Upgrade timm, or export the model to ONNX yourself."
     with explaining(f"timm cannot build {repository}", advice):
-        model = timm.create_model(
+        return timm.create_model(
             f"local-dir:{folder}",
             pretrained=True,
             pretrained_cfg_overlay={"state_dict": tensors, **_NO_OTHER_SOURCE},
             exportable=True,
         )
-    return _Network(model, "logits" if configs.format else "features")
 
 
 def imagenet_names(configs: Configs) -> list[str] | None:

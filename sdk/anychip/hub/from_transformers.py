@@ -1,7 +1,7 @@
 """A model of transformers, built from its config and its safetensors."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,19 +45,39 @@ class _Network(torch.nn.Module):
 
 def network(repository: Repository, configs: Configs, size: Size) -> torch.nn.Module:
     with _quietly():
-        model = _load(repository, configs)
+        model, report = _load(repository, configs, _model_class(configs))
+    _check_loaded(report["missing_keys"], report["unexpected_keys"], configs)
     if configs.can_ignore_padding:
         hide_padding(model)
-    options = {}
-    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
-        side = getattr(model.config, "image_size", None)
-        options["interpolate_pos_encoding"] = size != (side, side)
-    return _Network(model, configs.format is not None, options)
+    return _Network(model, configs.format is not None, _options(model, size))
 
 
-def _load(repository: Repository, configs: Configs) -> Any:
+def headless(repository: Repository, configs: Configs, size: Size) -> tuple[Any, dict[str, Any]]:
+    """A classifier whose logits are its features, and the options to call it with."""
+    config_class = _model_class(configs).config_class
+    classifiers: Any = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+    model_class = classifiers.get(config_class, None)
+    if isinstance(model_class, tuple):  # The others have a second head, for distillation.
+        model_class = model_class[0]
+    with _quietly():
+        model, report = _load(repository, configs, model_class) if model_class else (None, {})
+    if model is None or not hasattr(model, "classifier"):
+        raise ModelError(f"transformers has no classifier for {repository}. Name another model.")
+    missing = [key for key in report["missing_keys"] if not key.startswith("classifier.")]
+    _check_loaded(missing, [], configs)
+    model.classifier = torch.nn.Identity()
+    return model, _options(model, size)
+
+
+def _options(model: Any, size: Size) -> dict[str, Any]:
+    if "interpolate_pos_encoding" not in inspect.signature(model.forward).parameters:
+        return {}
+    side = getattr(model.config, "image_size", None)
+    return {"interpolate_pos_encoding": size != (side, side)}
+
+
+def _load(repository: Repository, configs: Configs, model_class: Any) -> tuple[Any, Any]:
     """transformers is given values and no path, so that it cannot pick a file for itself."""
-    model_class = _model_class(configs)
     failure = f"transformers cannot build {repository}"
     advice = "Upgrade transformers, or export the model to ONNX yourself."
     with explaining(failure, advice):
@@ -80,8 +100,7 @@ def _load(repository: Repository, configs: Configs) -> Any:
             attn_implementation="eager",  # A config may name a kernel to download.
             output_loading_info=True,
         )
-    _check_loaded(report, configs)
-    return model
+    return model, report
 
 
 def _model_class(configs: Configs) -> Any:
@@ -105,11 +124,11 @@ def _model_class(configs: Configs) -> Any:
     return found
 
 
-def _check_loaded(report: dict[str, Any], configs: Configs) -> None:
+def _check_loaded(missing: Iterable[str], unexpected: Iterable[str], configs: Configs) -> None:
     """transformers would only warn, and leave a layer random."""
-    problems = {"lack": report["missing_keys"]}
+    problems = {"lack": missing}
     if configs.format:  # A bare backbone's file may well have a head too.
-        problems["also have"] = report["unexpected_keys"]
+        problems["also have"] = unexpected
     for problem, keys in problems.items():
         if keys := sorted(key for key in keys if not key.endswith("num_batches_tracked")):
             more = f" and {len(keys) - 1} more" if keys[1:] else ""

@@ -23,8 +23,11 @@ from anychip.training.config.keys import Keys
 from anychip.training.fine_tuner import check_not_left_untrained, model_in_file
 from anychip.training.fine_tuning.start import names_a_file
 from anychip.training.loading.pytree import leaves
-from anychip.training.loading.splits import Splits
+from anychip.training.loading.splits import Labels, Splits
 from anychip.training.losses import LossKind, Targets
+from anychip.training.named import NAME_KEYS, NamedModel
+
+_FUNCTION_KEYS = ("model.function", "training.model.function", "model", "training.model")
 
 
 class Project:
@@ -36,22 +39,22 @@ class Project:
         for place in map(str, (Path.cwd(), folder.absolute())):
             if place not in sys.path:
                 sys.path.insert(0, place)
+        # Beside a function, `name` is one of that function's arguments.
+        has_function = any(map(keys.peek, _FUNCTION_KEYS[:2]))
+        self._named = None if has_function else NamedModel.of(keys)
+        if self._named:
+            self.splits = self._read_splits("boxes" if self._named.finds_boxes else "classes")
+            self._named.complete_config(self.splits)
+        else:
+            self._make_model = self._model_function()
         config = Config.of(keys)
         self._seed = config.seed
-        paths = ("model.function", "training.model.function", "model", "training.model")
-        self._make_model = (
-            self._function_at(*paths, needed=False)
-            or model_in_file(keys)
-            or self._function_at(*paths)
-        )
         self._make_optimizer = None
         if config.optimizer and config.optimizer.is_function:
             self._make_optimizer = self.import_function("optimizer", config.optimizer.name)
         self.loss = self._loss()
-        self.detect = self._function_at(
-            "postprocessing.detect", "training.detect", "detect", needed=False
-        )
-        self.augment = self._function_at("training.augment", "augment", needed=False)
+        self.detect = self._function_at("postprocessing.detect", "training.detect", "detect")
+        self.augment = self._function_at("training.augment", "augment")
         self.metrics = self._metrics(config.metrics)
         custom = keys.take("training.custom_callbacks", "custom_callbacks", default={})
         self.custom = {
@@ -60,9 +63,23 @@ class Project:
         }
         self.reported = keys.take("training.reported", "reported", default=())
         self.compile_options = _mapping("compile", keys.take("compile", default={}))
-        self.splits = Splits.read(keys, folder, self.import_function, self._targets())
+        if not self._named:
+            self.splits = self._read_splits(self._targets())
 
     def model(self) -> Any:
+        if self._named:
+            return self._named.build(self.splits.class_count, self._seed)
+        arguments = self._arguments()
+        before = set(sys.modules)
+        self._seed_frameworks()
+        model = self._make_model(**arguments)
+        # If it has imported a framework, that was not yet seeded.
+        if any(name in sys.modules and name not in before for name in ("torch", "keras")):
+            self._seed_frameworks()
+            model = self._make_model(**arguments)
+        return model
+
+    def _arguments(self) -> dict[str, Any]:
         """Its function gets what it names of the keys under `model`, and of the classes."""
         keys = self._keys
         classes = self.splits.classes
@@ -92,14 +109,22 @@ class Project:
                 f"The model's function is {error}. Set it under `model`."
             ) from error
         check_not_left_untrained(keys)
-        before = set(sys.modules)
-        self._seed_frameworks()
-        model = self._make_model(**arguments)
-        # If it has imported a framework, that was not yet seeded.
-        if any(name in sys.modules and name not in before for name in ("torch", "keras")):
-            self._seed_frameworks()
-            model = self._make_model(**arguments)
-        return model
+        return arguments
+
+    def _model_function(self) -> Any:
+        function = self._function_at(*_FUNCTION_KEYS) or model_in_file(self._keys)
+        if function:
+            return function
+        choices = "classifier, detector or hf:OWNER/NAME"
+        if name := self._keys.take(*NAME_KEYS):
+            raise ArgumentError(f"model.name must be {choices}, not {brief(name)}.")
+        raise ArgumentError(
+            f"The config has no model.function or model.name. Give the first as module:function, "
+            f"or set the second to {choices}."
+        )
+
+    def _read_splits(self, targets: Labels | None) -> Splits:
+        return Splits.read(self._keys, self._folder, self.import_function, targets)
 
     def optimizer(self, model: Any) -> Any:
         """None, unless the config names a function of the model that makes one."""
@@ -131,19 +156,19 @@ class Project:
             raise ArgumentError(f"{key}: {name} must be a function, not {brief(function)}.")
         return function
 
-    def _function_at(self, *paths: str, needed: bool = True) -> Any:
+    def _function_at(self, *paths: str) -> Any:
         for path in paths:
             if isinstance(self._keys.peek(path), Mapping):
                 continue
             if name := as_switch(self._keys.take(path)):
                 return self.import_function(path, name)
-        if needed:
-            raise ArgumentError(f"The config has no {paths[0]}. Give it as module:function.")
         return None
 
     def _loss(self) -> Any:
         """A function, a class or a function that makes one, or a built-in name."""
         name = self._keys.take("training.loss", "loss")
+        if name is None and self._named:
+            return self._named.loss()
         if ":" not in str(name):
             return name
         return _instance(self.import_function("loss", name))

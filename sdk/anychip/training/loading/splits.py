@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import numpy as np
@@ -21,6 +21,7 @@ from anychip._support.spelling import spelling
 from anychip.datasets.boxes import DetectionData
 from anychip.datasets.class_folders import Classified, read_folders
 from anychip.datasets.coco import read_coco
+from anychip.datasets.finding import BOX_FORMATS, Format, Survey
 from anychip.datasets.voc import read_voc
 from anychip.datasets.yolo import read_yolo
 from anychip.errors import ArgumentError, FileError
@@ -29,11 +30,13 @@ from anychip.postprocess.class_names import read_labels
 from anychip.postprocess.scores import is_numbered_from_one
 from anychip.training.config.fields import as_number
 from anychip.training.config.keys import Keys
+from anychip.training.loading.sources import as_examples, labels_of
 from anychip.training.losses import Targets
 from anychip.training.state.class_names import names_in
 
 # Given a path, the name of a split or None, and `classes`.
 Reader = Callable[..., Any]
+Labels = Targets | Literal["boxes"]
 _log = logging.getLogger(__name__)
 
 
@@ -44,15 +47,23 @@ class Splits:
     test: Any
     classes: tuple[str, ...] | None
 
+    @property
+    def class_count(self) -> int:
+        """By their names, or else by a classifier's labels. It is 0 if neither shows it."""
+        if self.classes:
+            return len(self.classes)
+        labels = labels_of(as_examples(self.train, "training"))
+        return 0 if labels is None else int(labels.max()) + 1
+
     @classmethod
     def read(
         cls,
         keys: Keys,
         folder: Path,
         import_function: Callable[[str, Any], Any],
-        targets: Targets | None = None,
+        targets: Labels | None = None,
     ) -> "Splits":
-        """Paths are from the config's `folder`. `targets` is what the loss takes, if known."""
+        """Paths are from the config's `folder`. `targets` is what the model learns, if known."""
 
         def path(name: str) -> Path | None:
             value = keys.take(f"dataset.{name}")
@@ -63,10 +74,11 @@ class Splits:
         train_path, val_path, test_path = map(
             path, ("training_path", "validation_path", "test_path")
         )
-        if kind is None or not (root or train_path):
-            raise ArgumentError(
-                "The config needs dataset.format, and dataset.path or training_path."
-            )
+        if not (first_path := train_path or root):
+            raise ArgumentError("The config needs dataset.path, or dataset.training_path.")
+        if kind is None:
+            kind, found = _find_format(first_path, targets)
+            train_path, root = (found, root) if train_path else (None, found)
         reader = (
             _as_reader(import_function("dataset.format", kind))
             if ":" in str(kind)
@@ -120,6 +132,23 @@ class Splits:
 def _as_data(split: Any) -> Any:
     """In a form that `fit` takes."""
     return (split.inputs, split.labels) if isinstance(split, Classified) else split
+
+
+def _find_format(path: Path, targets: Labels | None) -> tuple[str, Path]:
+    """The format that a dataset's files show, and the path to read it from."""
+    path = dataset_path(path)
+    arrays = (f"{name}.npz" for name in names_of_split("train"))
+    if path.suffix.lower() == ".npz" or (path.is_dir() and child(path, *arrays)):
+        return "npz", path
+    survey = Survey.of(path)
+    usable: tuple[Format, ...] = ("folders", *BOX_FORMATS)
+    needs = "a run needs a folder of images for each class, or boxes. Set dataset.format"
+    if targets == "boxes":
+        usable, needs = BOX_FORMATS, "a detector needs boxes, as VOC, COCO or YOLO labels"
+    elif targets == "classes":
+        usable, needs = ("folders",), "a classifier needs a folder of images for each class"
+    format = survey.choose(usable, needs, "dataset.format")
+    return format, survey.path_for(format)
 
 
 def _reader(kind: object) -> Reader:
@@ -182,7 +211,7 @@ def _split_off_validation(data: DetectionData | Classified, keys: Keys) -> tuple
 
 
 def _read_npz(
-    path: Path, split: str | None, classes: Sequence[str] | None, targets: Targets | None
+    path: Path, split: str | None, classes: Sequence[str] | None, targets: Labels | None
 ) -> Classified:
     """`inputs` and `labels`, as `anychip validate` takes. A folder has a file for each split."""
     root = dataset_path(path)
