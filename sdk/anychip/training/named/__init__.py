@@ -59,7 +59,7 @@ class NamedModel:
             recipe = recipes.of_hub_model(Configs.of(self._repository(self.name)))
             settings = defaults.FOR_HUB_MODEL
         recipes.complete(self.keys, recipe)
-        settings.complete(self.keys, splits)
+        settings.complete(self.keys, splits, wants_pretrained(self.keys))
 
     def loss(self) -> object:
         if not self.finds_boxes:

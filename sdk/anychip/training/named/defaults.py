@@ -34,7 +34,7 @@ class Defaults:
     augmentation: Mapping[str, Any]
     format: str | None = None  # of a detector's output
 
-    def complete(self, keys: Keys, splits: Splits) -> None:
+    def complete(self, keys: Keys, splits: Splits, is_pretrained: bool) -> None:
         def training(name: str, value: Any) -> None:
             keys.set_default(value, f"training.{name}", name)
 
@@ -48,7 +48,7 @@ class Defaults:
             training("metrics", ["accuracy"])
         if Config.of(keys).optimizer is None:
             training("optimizer", {"AdamW": {"learning_rate": self.rate, "weight_decay": 0.05}})
-            if keys.peek("model.pretrained") is not False:
+            if is_pretrained:
                 training("learning_rate_factors", {"backbone": self.backbone_factor})
         training("callbacks", self._callbacks(Config.of(keys), splits))
 
