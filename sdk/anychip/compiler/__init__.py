@@ -182,6 +182,24 @@ def compile_quantized(
     return compile(named, backend=backend, preprocess=preprocess, task=task, **options)
 
 
+def compile_reference(bundle: Bundle, target: Target) -> Bundle:
+    """For `cpu`, the graph that `target` runs, so that the two differ only by rounding.
+
+    A plain retargeting would quantise a bundle from `anychip.quantize` anew, in `cpu`'s scheme.
+    """
+    from anychip.graphs.quantization.qdq import write_qdq
+
+    if not bundle.quantization or target.backend == CPU_BACKEND:
+        return compile(bundle, backend=CPU_BACKEND)
+    source, options = bundle.source_graph(), _graph_options(bundle.manifest.options)
+    if options:
+        source = _with_original_signature(source)
+    scheme = find_backend(DeviceSpec(target.backend)).quantization_scheme
+    written = write_qdq(source, bundle.quantization, scheme)
+    cpu = find_backend(DeviceSpec(CPU_BACKEND))
+    return Build.create(cpu, written, None, bundle.recipe, options, keep_source=False).run_cached()
+
+
 def add_task(bundle: Bundle, task: Task) -> Bundle:
     """Give a compiled bundle another task. It has no recipe added, as that takes compiling."""
     source = bundle.source_graph() if bundle.manifest.source else None

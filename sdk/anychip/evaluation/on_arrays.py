@@ -56,7 +56,8 @@ def score_arrays(
         reference = None
         if bundle.manifest.source:
             reference_device = stack.enter_context(open_cpu())
-            reference = reference_device.load(compiler.compile(bundle, backend=CPU_BACKEND))
+            target = device.backend.target()
+            reference = reference_device.load(compiler.compile_reference(bundle, target))
         specs = model.signature.outputs
         names = names or model.class_names
         tolerance = _rounding_tolerance(device, dataset)

@@ -83,6 +83,14 @@ def test_a_float_network_loses_at_most_a_point(fpga, trained, digits, bits, has_
     assert np.mean(on_cpu(bundle, inputs[UNSEEN]).argmax(1) == digits[2][UNSEEN]) > 0.95
 
 
+def test_validate_compares_it_with_the_same_integers_on_cpu(trained, digits, tmp_path):
+    images, _, labels = digits
+    keys = {"backend": "xilinx-sim", "bits": 4, "preprocess": RECIPE}
+    bundle = anychip.quantize(trained, images[CALIBRATION], **keys)
+    np.savez(tmp_path / "test.npz", inputs=images[UNSEEN], labels=labels[UNSEEN])
+    assert anychip.validate(bundle, tmp_path / "test.npz").different == 0
+
+
 def test_a_bundle_that_was_quantised_for_cpu(fpga, trained, digits):
     arrays = digits[1]
     for_cpu = anychip.quantize(trained, arrays[CALIBRATION], example=arrays[:2])
