@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from anychip import hal
 from anychip._support.command_line import json_option, print_json, print_table
 from anychip.bundles.bundle import with_analysis
 from anychip.graphs.quantization.ranges import Quantization
+
+_NAMES_SHOWN = 10
 
 
 @click.command()
@@ -25,6 +27,8 @@ def command(bundle: str, as_json: bool) -> None:
     fields = manifest.to_dict()
     quantization = loaded.quantization
     if as_json:
+        if loaded.class_names and not loaded.task:  # A task has its own.
+            fields["class_names"] = loaded.class_names
         if loaded.tables:
             fields["tables"] = _tables_as_json(loaded)
         if quantization:
@@ -40,7 +44,7 @@ def command(bundle: str, as_json: bool) -> None:
             *(("Output", f"{spec.name}: {spec}") for spec in manifest.signature.outputs),
             ("Rows of a batch", with_analysis(loaded).signature.rows or "not known"),
             ("Task", loaded.task or "none"),
-            ("Class names", ", ".join(loaded.class_names or ["none"])),
+            ("Class names", _first_names(loaded.class_names or ["none"])),
             ("Recipe", _pairs(fields["recipe"])),
             *([("Quantisation", _summary(quantization))] if quantization else []),
             ("Options", _pairs(manifest.options)),
@@ -64,6 +68,12 @@ def _show_vendor_file(inspector: EntryPoint, path: str, as_json: bool) -> None:
         print_json(fields)
     else:
         print_table(rows)
+
+
+def _first_names(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    rest = len(names) - _NAMES_SHOWN
+    return f"{shown}, and {rest:,} more, which --json lists" if rest > 0 else shown
 
 
 def _summary(quantization: Quantization) -> str:

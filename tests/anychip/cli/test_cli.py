@@ -108,6 +108,13 @@ def test_the_progress_bar_goes_to_the_terminal_and_results_to_the_pipe():
     assert [record["source"] for record in json.loads(done.stdout)] == list(COLOURS)
 
 
+def test_inspect_lists_only_the_first_of_many_names():
+    wide = networks.parse("(float[N, 25] x) => (float[N, 25] y) { y = Relu(x) }")
+    anychip.compile(wide).with_class_names([f"c{n}" for n in range(25)]).save("wide.anychip")
+    assert "c8, c9, and 15 more" in run("inspect wide.anychip").stdout
+    assert '"c24"' in run("inspect wide.anychip --json").stdout
+
+
 def test_compile_and_inspect():
     options = "--preprocess recipe.yaml -O source=false -O optimization=none"
     run(f"compile model.onnx -o new.anychip {options}")
