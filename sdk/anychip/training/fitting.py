@@ -31,10 +31,11 @@ from anychip.training.display import Display, check_can_plot, plot
 from anychip.training.fine_tuner import FineTuner
 from anychip.training.loading.loader import Loader
 from anychip.training.plan import Plan
+from anychip.training.quantization_aware.tuner import QuantizationTuner, check_same_bits
 from anychip.training.resuming import Checkpointer, Diverged, SeedAndNanCheck
 from anychip.training.run import DivergenceError, Run, take_over_weights
 from anychip.training.state.checkpoint import Settings
-from anychip.training.state.run_directory import PLOT, lock_run_directory
+from anychip.training.state.run_directory import CHECKPOINT, PLOT, lock_run_directory
 
 _log = logging.getLogger(__name__)
 
@@ -67,13 +68,15 @@ def fit(
     that cannot work stops there and writes nothing. A checkpoint is saved after each epoch.
 
     Args:
-        model: The network, which is trained in place.
+        model: The network, which is trained in place. A run with `quantization_aware` trains a
+            copy, which is `run.model`.
         train: The training data. It is (inputs, targets), a sequence of such pairs, what a reader
             such as `read_voc` gives, or an iterable of your own batches.
         val: The validation data, in any of the same forms, or None.
         config: The settings, as a dict or a YAML file. It needs `epochs`, and may have
             `batch_size`, `optimizer`, `callbacks`, `seed` and the other keys of ST's model zoo.
-            `model.weights`, `frozen_layers` and `learning_rate_factors` are for fine-tuning.
+            `model.weights`, `frozen_layers` and `learning_rate_factors` are for fine-tuning,
+            and `quantization_aware` trains a float torch model for an FPGA's few bits.
         loss: A function in the framework's own order: outputs first on torch and Chainer, and
             targets first on Keras. It may be a name, such as "cross_entropy". None is for a
             compiled Keras model, or a torch model that takes the targets and returns its losses.
@@ -129,6 +132,8 @@ def fit(
     keys = config if isinstance(config, Keys) else Keys(config)
     folder = pathlib.Path(path_text(output_dir))
     check_can_plot()
+    if quantization := QuantizationTuner.of(keys, model, loss, optimizer):
+        model, loss = quantization.model, quantization.loss
     plan = Plan.of(model, keys, loss, metrics, detect, backend, optimizer)
     engine = plan.engine
     fine_tuner = FineTuner.of(keys, engine)
@@ -164,6 +169,8 @@ def fit(
         seed_and_nan_check.on_epoch_begin(engine, 0)  # for the weights that are made on first use
         if fine_tuner.picks_layers:
             plan.build_layers(training)
+        if quantization:
+            quantization.add_quantizers(plan, training)
         stack.enter_context(fine_tuner.applied())
         plan.find_first_label(training)
         training = attrs.evolve(training, first_label=plan.first_label)
@@ -182,6 +189,8 @@ def fit(
         saved = group.on_first(
             lambda: stack.enter_context(lock_run_directory(folder, overwrite, resume))
         )
+        if saved:
+            check_same_bits(saved, plan, folder / CHECKPOINT)
         if saved and not plan.classes:
             plan.classes = saved.settings.get("class_names")
         settings = _settings(plan, training)
@@ -199,6 +208,9 @@ def fit(
         display = Display(plan.config.epochs, training.steps, quiet=quiet or not group.is_first)
         if start := fine_tuner.load_weights():
             display.print_line(f"Starting from {start}")
+        if quantization and not saved:
+            display.print_line(quantization.summary())
+            quantization.calibrate(plan, training)
         done = len(checkpointer.history)
         epochs = range(done, done if saved and saved.has_stopped else plan.config.epochs)
         if saved:

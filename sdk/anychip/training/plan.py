@@ -39,6 +39,7 @@ from anychip.training.loading.sources import as_examples, labels_of
 from anychip.training.loading.targets import have_boxes_in_dicts
 from anychip.training.loading.transforms import ImageTransform
 from anychip.training.losses import LossKind
+from anychip.training.quantization_aware.bits import Bits
 from anychip.training.state.class_names import Names, checked_names, names_in
 
 _log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class Plan:
             raise ArgumentError("The run has both detect and postprocessing.format. Keep one.")
         if isinstance(loss, type):
             raise ArgumentError(f"loss is a class. Pass an instance: {loss.__name__}().")
-        device = _device(spec, engine_class.framework, model)
+        device = _device(spec, engine_class.framework, is_quantised(model) or bool(Bits.take(keys)))
         named_metrics = _metrics_by_name(config.metrics if metrics is None else metrics)
         # A loss of the user's own, or a compiled Keras model, may report an accuracy itself.
         if LossKind.of(loss).targets and not getattr(model, "compiled", False):
@@ -177,7 +178,7 @@ class Plan:
             raise prepared.wrong_shape(samples[0], recipe, "training")
 
     def build_layers(self, train: Loader) -> None:
-        with _explaining_errors("a training batch"):
+        with explaining_errors("a training batch"):
             self.engine.build(train.make_batch(*train.sample()).inputs)
 
     def find_first_label(self, train: Loader) -> None:
@@ -189,7 +190,7 @@ class Plan:
         labels = labels_of(train.examples)
         if labels is None or labels.min() < 1 or engine.loss_kind.ignored_label in labels:
             return
-        with _explaining_errors("a training batch"):
+        with explaining_errors("a training batch"):
             scores, *others = leaves(engine.predict(train.make_batch(*train.sample()).inputs))
         if others:
             return
@@ -208,7 +209,7 @@ class Plan:
         """Only the framework's own classification losses are known to need labels in a range."""
         if self.engine.loss_kind.targets != "classes":
             return None
-        with _explaining_errors("a training batch"):
+        with explaining_errors("a training batch"):
             outputs = self.engine.predict(train.make_batch(*train.sample()).inputs)
         return LabelRange.of(self.engine, outputs, self.first_label)
 
@@ -279,11 +280,11 @@ class Plan:
             trials = {step: f"a training batch of {sizes.at(step)}" for step in steps}
         names: set[str] = set()
         for step, description in trials.items():
-            with _explaining_errors(description):
+            with explaining_errors(description):
                 names.update(self.engine.dry_run(train.make_batch(*sample, step)))
         if val:
             batch = val.make_batch(*val.sample())
-            with _explaining_errors("a validation batch"):
+            with explaining_errors("a validation batch"):
                 names |= {f"val_{name}" for name in self.engine.dry_run(batch)}
             if self.detect:
                 self._add(Accumulator(self.detect, self.postprocess), batch)
@@ -326,12 +327,12 @@ def _check_same_numbers(names: Names, trained: Names, what: str) -> None:
         )
 
 
-def _device(spec: DeviceSpec, framework: Framework, model: Any) -> TrainingDevice:
+def _device(spec: DeviceSpec, framework: Framework, has_quantisers: bool) -> TrainingDevice:
     backend = find_backend(spec)
     device = backend.training_device(framework, local_rank())
     if device is None and local_rank() == 0:
         _log.warning("%s cannot train, so this run trains on the host's CPU.", spec.name)
-        if backend.quantised_only and not is_quantised(model):
+        if backend.quantised_only and not has_quantisers:
             _log.warning("For %s, this float model will need `anychip quantize`.", spec.name)
     return device or TrainingDevice()
 
@@ -372,7 +373,7 @@ def _as_example(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _explaining_errors(batch: str) -> Iterator[None]:
+def explaining_errors(batch: str) -> Iterator[None]:
     try:
         yield
     except (Error, MemoryError):

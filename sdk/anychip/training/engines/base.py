@@ -125,6 +125,14 @@ class Engine(ABC):
     def match_weights(self, path: Path) -> Match:
         raise self._only_on_torch_and_keras("Starting from a file of weights")
 
+    def take_new_weights(self) -> None:
+        """Train the quantisers too that the model has gained. Call it before the first step."""
+        raise NotImplementedError
+
+    def run_forward(self, batch: Minibatch, is_training: bool) -> None:
+        """Run the model alone, for its quantisers to see the batch."""
+        raise NotImplementedError
+
     def _only_on_torch_and_keras(self, what: str) -> ArgumentError:
         return ArgumentError(
             f"{what} works only on torch and Keras. On {self.framework}, leave it out, and do it "

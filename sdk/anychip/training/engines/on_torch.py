@@ -66,14 +66,7 @@ class TorchEngine(SteppedEngine):
         self._trained_parts.to(self._device)
         self._held = HeldParts(self.model)
         self._loss_parts = LossParts(setup.loss, self.model)
-        # The frozen ones too, for when they are unfrozen. Until then they get no gradient.
-        self._parameters = dict(self.model.named_parameters("model"))
-        self._unfrozen_at_first = [
-            name for name, weight in self._parameters.items() if weight.requires_grad
-        ]
-        self._parameters |= {
-            f"loss.{name}": weight for name, weight in self._loss_parts.weights.items()
-        }
+        self._list_weights()
         self._dtype = self._unfrozen()[0].dtype
         self._outside_wrapper: list[Tensor] | None = None
         self._config = setup.optimizer or Optimizer()
@@ -107,6 +100,27 @@ class TorchEngine(SteppedEngine):
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         self._rates.set(rate)
+
+    def _list_weights(self) -> None:
+        # The frozen ones too, for when they are unfrozen. Until then they get no gradient.
+        self._parameters = dict(self.model.named_parameters("model"))
+        self._unfrozen_at_first = [
+            name for name, weight in self._parameters.items() if weight.requires_grad
+        ]
+        self._parameters |= {
+            f"loss.{name}": weight for name, weight in self._loss_parts.weights.items()
+        }
+
+    def take_new_weights(self) -> None:
+        self._list_weights()
+        self.set_rate_factors({})
+
+    def run_forward(self, batch: Minibatch, is_training: bool) -> None:
+        self.model.train(is_training)  # Not `_set_training`, which would join the processes.
+        self._held.hold()
+        with torch.no_grad():
+            self._outputs_and_targets(self.model, batch)
+        self.model.eval()
 
     def _unfrozen(self) -> list[nn.Parameter]:
         unfrozen = [weight for weight in self._parameters.values() if weight.requires_grad]

@@ -12,6 +12,7 @@ from anychip._support.checks import brief
 from anychip.errors import ArgumentError
 from anychip.training.config.fields import as_number
 
+QUANTIZERS = "anychip_quantizers"  # the child in which a quantisation-aware layer has its scales
 _INDEX = re.compile(r"-?\d+")
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
 _MOST_LISTED = 8
@@ -86,6 +87,10 @@ class Layers:
         raise ArgumentError(
             f"{key}: no layer matches {brief(pattern)}. {guess}The model has {outermost}."
         )
+
+
+def is_of_quantizer(name: str) -> bool:
+    return QUANTIZERS in name.split(".")
 
 
 def listed(names: Sequence[str]) -> str:

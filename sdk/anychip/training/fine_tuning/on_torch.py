@@ -14,7 +14,7 @@ from anychip._support.checks import first_line
 from anychip._support.files import open_for_reading
 from anychip.errors import FileError, UnavailableError
 from anychip.training.fine_tuning import start
-from anychip.training.fine_tuning.layers import Layer, Layers
+from anychip.training.fine_tuning.layers import Layer, Layers, is_of_quantizer
 from anychip.training.fine_tuning.start import Match
 
 # Where training scripts keep the weights, beside the optimizer and the epoch.
@@ -29,12 +29,15 @@ def layers_of(model: nn.Module) -> Layers:
 
     # Not `named_children`, which would skip a layer that is used twice and shift the indices.
     outermost = [layer(name, part) for name, part in model._modules.items() if part is not None]
+    scales = [each for each in outermost if is_of_quantizer(each.names[0])]
+    outermost = [each for each in outermost if each not in scales]
     if outermost:  # A transformer's class token is in no layer, and comes before them all.
-        weights = [*model.parameters(recurse=False), *outermost[0].weights]
+        weights = list(model.parameters(recurse=False))
+        weights += [weight for each in (outermost[0], *scales) for weight in each.weights]
         outermost[0] = attrs.evolve(outermost[0], weights=weights)
     named = [layer(*pair) for pair in model.named_modules(remove_duplicate=False) if pair[0]]
     named += [Layer((name,), None, [weight]) for name, weight in model.named_parameters()]
-    return Layers(outermost, named)
+    return Layers(outermost, [each for each in named if not is_of_quantizer(each.names[0])])
 
 
 def match_weights(model: nn.Module, path: Path) -> Match:
@@ -74,7 +77,8 @@ def _match(model: nn.Module, saved: Mapping[str, Any]) -> Match:
     filled = {id(tensors[name]) for name in taken if name in tensors}  # Some have two names.
     layers = collections.defaultdict(list)
     for name, tensor in tensors.items():
-        if not name.endswith("num_batches_tracked"):
+        # A scale that the file lacks is calibrated.
+        if not (name.endswith("num_batches_tracked") or is_of_quantizer(name)):
             layers[_layer_of(name)].append(tensor)
     fresh = {
         name: missing
@@ -83,6 +87,8 @@ def _match(model: nn.Module, saved: Mapping[str, Any]) -> Match:
     }
     sizes = [(sum(w.numel() for w in ws), name not in fresh) for name, ws in layers.items()]
     known = set(map(_layer_of, current))
+    if any(map(is_of_quantizer, current)):  # Scales for other bits are not missed.
+        known.update(filter(is_of_quantizer, map(_layer_of, saved)))
 
     def apply() -> None:
         model.load_state_dict(taken, strict=False)

@@ -59,6 +59,12 @@ class HeldParts:
                 weight.requires_grad = True
 
 
+def hold_as_in(model: nn.Module, copy: nn.Module) -> None:
+    """Single out the same layers in a copy of the model."""
+    names = {name for name, part in model.named_modules() if part in _singled_out}
+    _singled_out.update(part for name, part in copy.named_modules() if name in names)
+
+
 @contextlib.contextmanager
 def holding_frozen_norms(models: Iterable[nn.Module]) -> Iterator[None]:
     """For models whose modes the user sets."""
