@@ -9,9 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import onnx
-from huggingface_hub import hf_hub_download
 from rich.console import Console
 from rich.table import Table
 
@@ -27,20 +25,12 @@ def classify(bundle: anychip.Bundle, photos: list[str], backend: str) -> list[st
     with anychip.open(backend) as device:
         print(f"{backend}: {device.description}")
         model = device.load(anychip.compile(bundle, backend=backend))
-        answers = []
-        for outputs in model.map(photos):
-            logits = outputs[0][0]
-            confidence = 1 / np.exp(logits - logits.max()).sum()
-            answers.append(f"{confidence:4.0%} {(model.class_names or [])[logits.argmax()]}")
-        return answers
+        results = [result.to_dict() for result in model.predict(photos)]
+        return [f"{result['scores'][0]:4.0%} {result['names'][0]}" for result in results]
 
 
 def main(photos: list[str]) -> None:
-    network = resnet18.pretrained()
-    recipe = anychip.Preprocess.load(hf_hub_download(resnet18.REPOSITORY, "config.json"))
-    names = anychip.read_labels(hf_hub_download("microsoft/resnet-50", "config.json"))
-    bundle = anychip.compile(network, backend="cpu", preprocess=recipe).with_class_names(names)
-
+    bundle = resnet18.bundle()
     chip = os.environ.get("ANYCHIP_BACKEND", "cpu")
     backends = ["cpu", "ascend-sim" if chip in ("", "cpu") else chip]
     columns = [classify(bundle, photos, backend) for backend in backends]
@@ -50,9 +40,9 @@ def main(photos: list[str]) -> None:
     Console(markup=False, emoji=False).print("", table)
 
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    onnx.save(network, OUTPUT / "resnet18.onnx")
+    onnx.save(resnet18.pretrained(), OUTPUT / "resnet18.onnx")
     bundle.save(OUTPUT / "resnet18.anychip")
-    (OUTPUT / "labels.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+    (OUTPUT / "labels.txt").write_text("\n".join(resnet18.class_names()), encoding="utf-8")
     print(f"\nTry your own:\n  .venv/bin/anychip run {OUTPUT}/resnet18.anychip PHOTO")
 
 

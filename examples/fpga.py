@@ -1,4 +1,4 @@
-"""Train a 2-bit face classifier in Brevitas, then compile, deploy and validate it.
+"""Train a face classifier in float, then quantise it to 4 bits, deploy it and validate it.
 
     python -m examples.fpga                                  # on a simulated board behind SSH
     python -m examples.fpga xilinx,host=xilinx@192.168.2.99  # on a real one, which needs Vivado
@@ -11,43 +11,36 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import skimage.data
 import torch
+from numpy.typing import NDArray
+from torch import nn
 
 import anychip
 
 RECIPE = anychip.Preprocess(25, 25, channels="gray", mean=0.5, std=0.5)
 
 
-def train(images: Any, labels: Any) -> torch.nn.Module:
-    with warnings.catch_warnings(action="ignore"):  # of optional packages
-        from brevitas.nn import QuantConv2d, QuantIdentity, QuantLinear, QuantReLU
-
+def train(images: NDArray[np.uint8], labels: NDArray[np.int64], folder: Path) -> anychip.Bundle:
     torch.manual_seed(0)
-    network = torch.nn.Sequential(
-        QuantIdentity(bit_width=4),
-        QuantConv2d(1, 8, 3, stride=2, bias=False, weight_bit_width=2),
-        torch.nn.BatchNorm2d(8),
-        QuantReLU(bit_width=2),
-        torch.nn.MaxPool2d(2),
-        torch.nn.Flatten(),
-        QuantLinear(8 * 6 * 6, 2, bias=False, weight_bit_width=2),
+    network = nn.Sequential(
+        nn.Conv2d(1, 8, 3, stride=2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(288, 2)
     )
-    with anychip.open("cpu") as device:  # Training sees the images as the board will.
-        inputs = torch.from_numpy(device.preprocess(list(images), RECIPE).numpy())
-    optimiser = torch.optim.Adam(network.parameters(), 0.005)
-    for _ in range(60):
-        optimiser.zero_grad()
-        loss = torch.nn.functional.cross_entropy(network(inputs), torch.from_numpy(labels))
-        torch.autograd.backward(loss)
-        optimiser.step()
-    return network
+    run = anychip.training.fit(
+        network,
+        (images, labels),
+        None,
+        config={"epochs": 20, "batch_size": 16},
+        loss="cross_entropy",
+        preprocess=RECIPE,
+        output_dir=folder,
+        backend="cpu",
+    )
+    return run.compile()
 
 
 @contextlib.contextmanager
@@ -63,15 +56,15 @@ def simulated_board() -> Iterator[str]:
 def main() -> None:
     images = np.rint(skimage.data.lfw_subset() * 255).astype(np.uint8)  # type: ignore[no-untyped-call]
     labels, held_out = np.repeat([1, 0], 100), np.arange(200) % 4 == 0
-    network = train(images[~held_out], labels[~held_out])
 
     with contextlib.ExitStack() as stack:
         board = sys.argv[1] if len(sys.argv) > 1 else stack.enter_context(simulated_board())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         np.savez(folder / "faces.npz", inputs=images[held_out], labels=labels[held_out])
 
-        bundle = anychip.compile(
-            network, backend=board, preprocess=RECIPE, target_fps=50_000, top1=True
+        trained = train(images[~held_out], labels[~held_out], folder / "run")
+        bundle = anychip.quantize(
+            trained, images[~held_out], backend=board, bits=4, target_fps=50_000
         )
         speed = next(table for table in bundle.tables if table.title.startswith("Speed"))
         print(f"Compiled for {bundle.target}: an estimated {speed.rows[0][0]:,} frames a second")
@@ -82,7 +75,7 @@ def main() -> None:
 
         result = anychip.validate(bundle, folder / "faces.npz", backend=board)
         print(f"{result.ok} of {result.ok + result.nok} held-out images are right")
-        print(f"{result.unequal} outputs differ from cpu's")
+        print(f"{result.different} outputs differ from cpu's by more than rounding")
 
 
 if __name__ == "__main__":

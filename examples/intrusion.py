@@ -33,10 +33,6 @@ def network() -> nn.Module:
     return nn.Sequential(*layers, QuantLinear(_WIDTH, 1, weight_bit_width=_BITS))
 
 
-def loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return nn.functional.binary_cross_entropy_with_logits(logits[:, 0], labels.float())
-
-
 def read(path: Path) -> Rows:
     with np.load(path) as file:
         if "bits" in file:
@@ -68,7 +64,7 @@ def main(dataset: Path, epochs: int, backend: str, output_dir: Path) -> None:
         train,
         val,
         config={"epochs": epochs, "batch_size": 256, "callbacks": callbacks},
-        loss=loss,
+        loss="bce_with_logits",
         metrics=["accuracy"],
         output_dir=output_dir,
         backend=backend,

@@ -1,4 +1,8 @@
-"""timm's pretrained ResNet-18 as an ONNX graph, made from its weights with no framework."""
+"""timm's pretrained ResNet-18 as an ONNX graph, made from its weights with no framework.
+
+`hf:timm/resnet18.a1_in1k` gives the same model in one line. That needs torch and timm, which would
+make the demo several times its size.
+"""
 
 from typing import Any
 
@@ -8,6 +12,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
+
+import anychip
 
 REPOSITORY = "timm/resnet18.a1_in1k"
 _EPSILON = 1e-5  # of batch normalisation
@@ -67,3 +73,15 @@ def pretrained() -> onnx.ModelProto:
     logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", 1000])
     graph = helper.make_graph(net.nodes, "resnet18", [image], [logits], net.constants)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def class_names() -> list[str]:
+    """timm's repository has none, and every ImageNet classifier has the same."""
+    return anychip.read_labels(hf_hub_download("microsoft/resnet-50", "config.json"))
+
+
+def bundle() -> anychip.Bundle:
+    """The model for `cpu`, with its recipe and its task."""
+    recipe = anychip.Preprocess.load(hf_hub_download(REPOSITORY, "config.json"))
+    task = anychip.Task("classify", names=class_names())
+    return anychip.compile(pretrained(), backend="cpu", preprocess=recipe, task=task)
