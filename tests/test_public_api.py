@@ -56,6 +56,9 @@ def test_every_released_flag_and_attribute_is_still_listed():
     command = ["git", "show", f"{public_api.RELEASED}:docs/api.md"]
     pages = subprocess.check_output(command, cwd=ROOT, text=True), api_reference.PAGE.read_text()
     old, new = map(listed_names, pages)
+    for owner, entry in re.findall(r"^### `(\w+)`\n(.*?)(?=^##)", pages[1], re.M | re.S):
+        names = re.findall(r"^- `(\w+)`", entry.partition("**Attributes**")[2], re.M)
+        new |= {(f"`{owner}`'s attributes", name) for name in names}
     assert ("`anychip run MODEL INPUT...`", "--labels") in old
     assert old - new == set()
 
