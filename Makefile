@@ -3,10 +3,11 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard backends/*/native/* backends/*/native/*/* sdk/*/*/native/* simulators/*/*/native/*)
 NATIVE += $(shell find simulators/anychip_sim/ascend/c -name '*.cpp' -o -name '*.h*' -o -name '*.txt')
 PIP = $(BIN)/python -m pip --disable-pip-version-check
+MERMAID := 11.17.2
 TESTS := not slow
 PYTEST = -m pytest --numprocesses 2 --dist loadfile -m '$(TESTS)'
 
-.PHONY: install native finn mediamtx demo demo-fpga test test-slow test-all lint test-wheel test-gpu test-neon bench bench-cuda-host bench-cuda-kernel bench-avx2
+.PHONY: install native finn mediamtx demo demo-fpga docs docs-serve test test-slow test-all lint test-wheel test-gpu test-neon bench bench-cuda-host bench-cuda-kernel bench-avx2
 
 install: .venv/installed
 	@$(MAKE) --no-print-directory native
@@ -86,6 +87,21 @@ demo: $(if $(ON_CUDA),.venv-cuda/installed,.venv/demo)
 	@$(MAKE) --no-print-directory native
 	$(if $(ON_CUDA),.venv-cuda,.venv)/bin/python -m examples.classify
 
+# The site needs none of anychip, so it has a small environment of its own. Mermaid draws its
+# diagrams, and is served with it.
+.venv-docs/installed: tools/site/requirements.txt
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	cd .venv-docs && npm pack --silent @mermaid-js/tiny@$(MERMAID) >/dev/null && \
+		tar -xzOf mermaid-js-tiny-$(MERMAID).tgz package/dist/mermaid.tiny.js > mermaid.js
+	touch $@
+
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
+docs-serve: .venv-docs/installed
+	.venv-docs/bin/mkdocs serve
+
 # Hundreds of child processes import the source, and each would compile it again.
 test test-slow: export PYTHONDONTWRITEBYTECODE :=
 # The tests' own processes fill the cores, so a library's idle threads would only spin.
@@ -99,7 +115,7 @@ test: .venv-cuda/installed lint
 
 # The second mypy reports any call that macOS lacks.
 test-slow: TESTS := slow
-test-slow: test-wheel .venv-cuda/share/onnxruntime-gpu .venv-cuda/share/pp-ocr
+test-slow: docs test-wheel .venv-cuda/share/onnxruntime-gpu .venv-cuda/share/pp-ocr
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin sdk backends simulators
 	$(BIN)/python $(PYTEST) --ignore tests/anychip_cuda
 	.venv-cuda/bin/python $(PYTEST) --dist worksteal tests/anychip_cuda
