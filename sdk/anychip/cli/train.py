@@ -1,17 +1,13 @@
 import logging
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import anychip
-from anychip._support.command_line import backend_option, key_values, printable, showing_steps
+from anychip._support.command_line import backend_option, key_values, printable
 from anychip._support.files import check_replaceable
-
-if TYPE_CHECKING:
-    from anychip.training import Run
-    from anychip.training.project import Project
 
 _log = logging.getLogger(__name__)
 
@@ -52,14 +48,17 @@ def command(
 
     The file names Python functions, which this runs.
     """
-    from anychip._support.device_spec import DeviceSpec
-    from anychip.compiler.multi_target import share_out
+    from anychip.cli._trained_bundles import Bundles
     from anychip.training.config.keys import Keys
     from anychip.training.display import format_logs
     from anychip.training.project import Project
-    from anychip.training.state.run_directory import BUNDLE, check_not_foreign
+    from anychip.training.st.chain import Quantizing, mode_quantizes
 
     keys = Keys(config, with_dataset(changes, dataset))
+    quantizes = mode_quantizes(keys)
+    if quantizes and no_compile:
+        _log.warning("With --no-compile there is no bundle, and so nothing is quantised.")
+    quantizing = Quantizing.of(keys) if quantizes and not no_compile else None
     configured = keys.take("output_dir", "general.output_dir")
     if output_dir:
         folder = Path(output_dir)
@@ -68,17 +67,10 @@ def command(
     else:
         folder = Path("runs", config.stem)
     project = Project(keys, config.parent)
-    if not no_compile:  # now, and not after hours of training
-        check_not_foreign(folder, BUNDLE)
-        check_replaceable(folder / BUNDLE)
-        run_options = ("weights", "preprocess", "example", "backend", "task")
-        backend_options = {
-            k: value for k, value in project.compile_options.items() if k not in run_options
-        }
-        share_out(
-            backend_options, [DeviceSpec.parse(project.compile_options.get("backend", backend))]
-        )
+    bundles = None if no_compile else Bundles.of(project, folder, backend, quantizing)
     model = project.model()
+    if bundles:
+        bundles.check_model(model)
     run = anychip.training.fit(
         model,
         project.splits.train,
@@ -93,7 +85,7 @@ def command(
         resume=resume,
         overwrite=overwrite,
         metrics=project.metrics,
-        callbacks=_removing_old_bundle(folder) if overwrite else [],
+        callbacks=_removing_old_bundles(folder) if overwrite else [],
         custom=project.custom,
         reported=project.reported,
         class_names=project.splits.classes,
@@ -105,8 +97,8 @@ def command(
         click.echo(printable(f"Best: epoch {run.best_epoch + 1}  {format_logs(best)}"))
     if project.splits.test is not None:
         click.echo(printable(f"Test: {format_logs(run.evaluate(project.splits.test))}"))
-    if not no_compile:
-        _compile_and_test(run, project, backend)
+    if bundles:
+        bundles.write(run)
 
 
 def with_dataset(changes: dict[str, Any], dataset: str | None) -> dict[str, Any]:
@@ -118,44 +110,25 @@ def with_dataset(changes: dict[str, Any], dataset: str | None) -> dict[str, Any]
         return {"dataset.training_path": None} | changes if is_new else changes
     if not dataset:  # as from an unset shell variable
         raise click.UsageError("--dataset is empty. Name a folder or a file.")
-    cleared = {
-        f"dataset.{name}_path": None for name in ("training", "validation", "test", "images")
-    }
+    names = ("training", "validation", "test", "images", "quantization")
+    cleared = {f"dataset.{name}_path": None for name in names}
     return cleared | changes | {"dataset.path": os.path.abspath(os.path.expanduser(dataset))}
 
 
-def _removing_old_bundle(folder: Path) -> list[Any]:
-    """It goes with the rest of its run, once the new run is known to work."""
+def _removing_old_bundles(folder: Path) -> list[Any]:
+    """They go with the rest of their run, once the new run is known to work."""
     from anychip.training import Callback, Loop
-    from anychip.training.state.run_directory import BUNDLE, holds_run
+    from anychip.training.state.run_directory import BUNDLE, INT8_BUNDLE, holds_run
 
-    class RemoveOldBundle(Callback):
+    paths = (folder / BUNDLE, folder / INT8_BUNDLE)
+
+    class RemoveOldBundles(Callback):
         def on_train_begin(self, loop: Loop) -> None:
-            (folder / BUNDLE).unlink(missing_ok=True)
+            for path in paths:
+                path.unlink(missing_ok=True)
 
     if not holds_run(folder):
         return []
-    check_replaceable(folder / BUNDLE)
-    return [RemoveOldBundle()]
-
-
-def _compile_and_test(run: "Run", project: "Project", backend: str | None) -> None:
-    from anychip.training import DetectionData, score_detector
-    from anychip.training.state.run_directory import BUNDLE
-
-    with showing_steps():
-        bundle = run.compile(**project.compile_options)
-    bundle.save(run.output_dir / BUNDLE)
-    click.echo(printable(f"Wrote {run.output_dir / BUNDLE} for {bundle.target}"))
-    test = project.splits.test
-    finds_boxes = project.detect or (bundle.task and bundle.task.finds_boxes)
-    if not (finds_boxes and isinstance(test, DetectionData)):
-        return
-    try:
-        with anychip.open(project.compile_options.get("backend", backend)) as device:
-            scores = score_detector(device.load(bundle), test, project.detect, run.postprocess)
-    except anychip.UnavailableError as error:
-        _log.warning("The bundle is not tested. %s", error)
-        return
-    figures = f"map {scores.map:.4g}  mpre {scores.precision:.4g}  mrec {scores.recall:.4g}"
-    click.echo(printable(f"Test of the bundle on {device.spec.name}: {figures}"))
+    for path in paths:
+        check_replaceable(path)
+    return [RemoveOldBundles()]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anychip._support.checks import as_switch, brief, choices_for, first_line
+from anychip._support.checks import as_switch, brief, choices_for, first_line, flag
 from anychip.compat import import_chainer
 from anychip.errors import ArgumentError, ModelError
 from anychip.training.accuracy import is_accuracy
@@ -26,6 +26,8 @@ from anychip.training.loading.pytree import leaves
 from anychip.training.loading.splits import Labels, Splits
 from anychip.training.losses import LossKind, Targets
 from anychip.training.named import NAME_KEYS, NamedModel
+from anychip.training.st import ZooConfig
+from anychip.training.st.dataset import ZooRules
 
 _FUNCTION_KEYS = ("model.function", "training.model.function", "model", "training.model")
 
@@ -40,11 +42,13 @@ class Project:
             if place not in sys.path:
                 sys.path.insert(0, place)
         # Beside a function, `name` is one of that function's arguments.
-        has_function = any(map(keys.peek, _FUNCTION_KEYS[:2]))
-        self._named = None if has_function else NamedModel.of(keys)
+        has_function = any(isinstance(keys.peek(key), str) for key in _FUNCTION_KEYS)
+        ours = None if has_function else NamedModel.of(keys)
+        self._zoo = None if has_function else ZooConfig.of(keys, ours)
+        self._named = self._zoo.model if self._zoo else ours
         if self._named:
             self.splits = self._read_splits("boxes" if self._named.finds_boxes else "classes")
-            self._named.complete_config(self.splits)
+            (self._zoo or self._named).complete_config(self.splits)
         else:
             self._make_model = self._model_function()
         config = Config.of(keys)
@@ -68,7 +72,15 @@ class Project:
 
     def model(self) -> Any:
         if self._named:
-            return self._named.build(self.splits.class_count, self._seed)
+            model = self._named.build(self.splits.class_count, self._seed)
+        else:
+            model = self._model_from_function()
+        key = "general.deterministic_ops"
+        if flag(key, self._keys.take(key, default=False)):
+            _use_deterministic_ops()
+        return model
+
+    def _model_from_function(self) -> Any:
         arguments = self._arguments()
         before = set(sys.modules)
         self._seed_frameworks()
@@ -124,7 +136,8 @@ class Project:
         )
 
     def _read_splits(self, targets: Labels | None) -> Splits:
-        return Splits.read(self._keys, self._folder, self.import_function, targets)
+        rules = ZooRules() if self._zoo else None
+        return Splits.read(self._keys, self._folder, self.import_function, targets, rules)
 
     def optimizer(self, model: Any) -> Any:
         """None, unless the config names a function of the model that makes one."""
@@ -194,6 +207,13 @@ class Project:
             torch.manual_seed(self._seed)
         if keras := sys.modules.get("keras"):
             keras.utils.set_random_seed(self._seed)
+
+
+def _use_deterministic_ops() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.config.experimental.enable_op_determinism()
 
 
 def _import(module: str) -> Any:

@@ -65,10 +65,13 @@ class Keys(Mapping[str, Any]):
                 return value
         return default
 
+    def put(self, path: str, value: Any) -> None:
+        self._document = _with_value(self._document, path.split("."), value)
+
     def set_default(self, value: Any, *paths: str) -> None:
         """Put the value at the first of `paths`, unless the config has one at any of them."""
         if all(self.peek(path) is None for path in paths):
-            self._document = _with_value(self._document, paths[0].split("."), value)
+            self.put(paths[0], value)
 
     def unread(self, path: str) -> list[str]:
         """The keys of a section that nothing has taken yet."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from anychip._support.checks import brief, choice
 from anychip._support.folders import (
@@ -40,6 +41,18 @@ Labels = Targets | Literal["boxes"]
 _log = logging.getLogger(__name__)
 
 
+class Rules:
+    """How a split is read, and which examples are held out. ST's own configs have other rules."""
+
+    seed = 0
+
+    def read(self, reader: Reader, path: Path, split: str | None, **more: Any) -> Any:
+        return reader(path, split, **more)
+
+    def held_out(self, total: int, share: float, seed: int) -> NDArray[np.intp]:
+        return np.random.default_rng(seed).permutation(total)[: max(1, round(share * total))]
+
+
 @attrs.frozen
 class Splits:
     train: Any
@@ -62,8 +75,10 @@ class Splits:
         folder: Path,
         import_function: Callable[[str, Any], Any],
         targets: Labels | None = None,
+        rules: Rules | None = None,
     ) -> "Splits":
         """Paths are from the config's `folder`. `targets` is what the model learns, if known."""
+        rules = rules or Rules()
 
         def path(name: str) -> Path | None:
             value = keys.take(f"dataset.{name}")
@@ -100,8 +115,8 @@ class Splits:
                 return reader(named, split, **more)  # It describes every split.
             try:
                 if named:
-                    return reader(named, None, **more)
-                return reader(root, split, **more) if root else None
+                    return rules.read(reader, named, None, **more)
+                return rules.read(reader, root, split, **more) if root else None
             except NoSuchSplit:
                 return None
 
@@ -125,7 +140,7 @@ class Splits:
         if first_class and reader is _read_npz:
             train, val, test = _from_zero([train, val, test])
         if val is None and isinstance(train, DetectionData | Classified):
-            train, val = _split_off_validation(train, keys)
+            train, val = _split_off_validation(train, keys, rules)
         return cls(_as_data(train), _as_data(val), _as_data(test), classes)
 
 
@@ -195,19 +210,20 @@ def _from_zero(splits: list[Any]) -> list[Any]:
     return [attrs.evolve(split, labels=split.labels - 1) if split else split for split in splits]
 
 
-def _split_off_validation(data: DetectionData | Classified, keys: Keys) -> tuple[Any, Any]:
+def _split_off_validation(
+    data: DetectionData | Classified, keys: Keys, rules: Rules
+) -> tuple[Any, Any]:
     value = keys.take("dataset.validation_split", default=0.2)
     share = as_number("validation_split", value, 0)
     if share == 0:
         return data, None
-    count = max(1, round(share * len(data)))
-    if count >= len(data):
+    seed = int(as_number("dataset.seed", keys.take("dataset.seed", default=rules.seed), 0))
+    held_out = np.sort(rules.held_out(len(data), min(share, 1), seed))
+    if len(held_out) == len(data):
         raise ArgumentError(
             f"A validation_split of {value} leaves none of {len(data)} to train on."
         )
-    seed = int(as_number("dataset.seed", keys.take("dataset.seed", default=0), 0))
-    order = np.random.default_rng(seed).permutation(len(data))
-    return data.subset(np.sort(order[count:])), data.subset(np.sort(order[:count]))
+    return data.subset(np.setdiff1d(np.arange(len(data)), held_out)), data.subset(held_out)
 
 
 def _read_npz(

@@ -18,6 +18,7 @@ CHECKPOINT = f"{WEIGHTS_FOLDER}/checkpoint.npz"
 CLASS_NAMES = f"{WEIGHTS_FOLDER}/class_names.json"
 PLOT = "curves.png"
 BUNDLE = "model.anychip"
+INT8_BUNDLE = "model.int8.anychip"
 RUNS = ("train", "validation")  # TensorBoard's
 _WEIGHTS = [
     f"{WEIGHTS_FOLDER}/{which}_weights{suffix}"
