@@ -3,7 +3,6 @@ BIN := .venv/bin
 NATIVE := setup.py $(wildcard backends/*/native/* backends/*/native/*/* sdk/*/*/native/* simulators/*/*/native/*)
 NATIVE += $(shell find simulators/anychip_sim/ascend/c -name '*.cpp' -o -name '*.h*' -o -name '*.txt')
 PIP = $(BIN)/python -m pip --disable-pip-version-check
-MERMAID := 11.17.2
 TESTS := not slow
 PYTEST = -m pytest --numprocesses 2 --dist loadfile -m '$(TESTS)'
 
@@ -87,13 +86,10 @@ demo: $(if $(ON_CUDA),.venv-cuda/installed,.venv/demo)
 	@$(MAKE) --no-print-directory native
 	$(if $(ON_CUDA),.venv-cuda,.venv)/bin/python -m examples.classify
 
-# The site needs none of anychip, so it has a small environment of its own. Mermaid draws its
-# diagrams, and is served with it.
+# The site needs none of anychip, so it has a small environment of its own.
 .venv-docs/installed: tools/site/requirements.txt
 	$(PYTHON) -m venv .venv-docs
 	.venv-docs/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
-	cd .venv-docs && npm pack --silent @mermaid-js/tiny@$(MERMAID) >/dev/null && \
-		tar -xzOf mermaid-js-tiny-$(MERMAID).tgz package/dist/mermaid.tiny.js > mermaid.js
 	touch $@
 
 docs: .venv-docs/installed

@@ -24,7 +24,6 @@ theme:
 
 extra:
   generator: false
-  mermaid: .venv-docs/mermaid.js
 
 plugins:
   - search:
@@ -35,9 +34,7 @@ markdown_extensions:
       permalink: true
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # GitHub's anchors
   - pymdownx.highlight
-  - pymdownx.superfences:
-      custom_fences:
-        - {name: mermaid, class: mermaid, format: !!python/name:pymdownx.superfences.fence_code_format ""}
+  - pymdownx.superfences
 
 nav:
   - Home: index.md

@@ -109,8 +109,7 @@ def test_a_broken_link_would_be_found(tmp_path):
 def test_the_site_is_built_only_if_its_links_are_sound(link, is_sound, tmp_path):
     if not (ROOT / ".venv-docs/installed").exists():
         pytest.skip("needs the environment that `make docs` makes")
-    for name in ("tools", ".venv-docs"):
-        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / "tools").symlink_to(ROOT / "tools")
     files = {
         "mkdocs.yml": (ROOT / "mkdocs.yml").read_text().partition("\nnav:")[0],
         "README.md": "# C++ and more\n[Back](docs/index.md#home)\n",

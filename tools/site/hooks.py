@@ -10,14 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, Files, InclusionLevel
-from mkdocs.structure.pages import Page
 
 # Code is matched first, so that what looks like a link inside it is left alone.
 _LINK = re.compile(r"(?P<ticks>`+).*?(?P=ticks)|\]\((?P<path>[^\s():#]+)(?=[)#])", re.DOTALL)
 _PICTURES = (".jpg", ".png", ".svg")
-_DIAGRAMS = "assets/mermaid.js"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -45,19 +42,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     while pending:
         file, source = pending.pop()
         file.content_string = _with_moved_links(file, source, move)
-
-    script = docs.parent / config.extra["mermaid"]
-    if not script.is_file():
-        raise PluginError(f"{script} is missing. Build the site with `make docs`.")
-    files.append(File.generated(config, _DIAGRAMS, abs_src_path=str(script)))
     return files
-
-
-def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
-    """Material fetches Mermaid from the web, unless the page has loaded it already."""
-    if 'class="mermaid"' not in html:
-        return html
-    return f'{html}<script src="{files.src_uris[_DIAGRAMS].url_relative_to(page.file)}"></script>'
 
 
 def _with_moved_links(file: File, source: Path, move: Callable[[Path], str]) -> str:
