@@ -14,7 +14,7 @@ from anychip._support.explaining import explaining
 from anychip.errors import ModelError
 from anychip.export.from_torch import tracing
 from anychip.export.result import Arrays, Export, numbered_names
-from anychip.export.torch_example import Example, arrays_in, tensors_in
+from anychip.export.torch_example import Example, arrays_in, output_names, tensors_in
 
 
 def export(module: torch.nn.Module, example: object) -> Export:
@@ -27,14 +27,15 @@ def export(module: torch.nn.Module, example: object) -> Export:
     first_row = _first_row(arguments)
     advice = "Check that it does not branch on a tensor's values."
     with tracing(module), contextlib.redirect_stdout(io.StringIO()):
-        results = _plain_tensors(first_row.run(module))
+        result = first_row.run(module)
+        names = output_names(result) or numbered_names("output", len(_plain_tensors(result)))
         with explaining(f"Brevitas cannot export {type(module).__name__}", advice):
             model: onnx.ModelProto = export_qonnx(
                 _PlainOutputs(module),
                 args=first_row.args if len(first_row.args) > 1 else first_row.args[0],
                 dynamo=False,  # The older exporter gives FINN the same graph twenty times sooner.
                 input_names=numbered_names("input", len(list(tensors_in(first_row.args)))),
-                output_names=numbered_names("output", len(results)),
+                output_names=names,
             )
     for node in model.graph.node:
         node.ClearField("doc_string")  # stack traces, with the paths of this machine

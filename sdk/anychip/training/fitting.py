@@ -61,6 +61,7 @@ def fit(
     reported: Collection[str] = (),
     class_names: Sequence[str] | None = None,
     quiet: bool = False,
+    check_export: bool = False,
 ) -> Run:
     """Train a torch module, a Keras model or a Chainer link.
 
@@ -98,6 +99,8 @@ def fit(
         reported: The names that your callbacks add to the logs, so that they can be monitored.
         class_names: The names for the bundle. The default is the dataset's own.
         quiet: Whether to hide the progress bar and each epoch's line.
+        check_export: Whether to export the model before the first step too, so that a run whose
+            `compile` would fail there stops at once. A quantisation-aware run always does.
 
     Returns:
         The finished run, which has the history and can compile the best weights.
@@ -105,7 +108,7 @@ def fit(
     Raises:
         ArgumentError: The config or an argument is wrong, or does not fit the checkpoint.
         InputError: The data does not fit the model or the recipe.
-        ModelError: The model or the loss fails on a batch.
+        ModelError: The model or the loss fails on a batch, or the export fails.
         DivergenceError: The loss or the weights stopped being finite.
         FileError: The folder holds an earlier run, is in use, or cannot be written.
         UnavailableError: TensorBoard, Matplotlib or the device is missing.
@@ -134,7 +137,7 @@ def fit(
     check_can_plot()
     if quantization := QuantizationTuner.of(keys, model, loss, optimizer):
         model, loss = quantization.model, quantization.loss
-    plan = Plan.of(model, keys, loss, metrics, detect, backend, optimizer)
+    plan = Plan.of(model, keys, loss, metrics, detect, backend, optimizer, bool(quantization))
     engine = plan.engine
     fine_tuner = FineTuner.of(keys, engine)
     group = engine.group
@@ -185,6 +188,8 @@ def fit(
             names.update(DETECTION_NAMES)
         _check_callbacks([*user_callbacks, best], names, plan)
         fine_tuner.find_weights(folder, resume, overwrite)
+        if check_export or quantization:
+            plan.check_export()
 
         saved = group.on_first(
             lambda: stack.enter_context(lock_run_directory(folder, overwrite, resume))

@@ -14,6 +14,7 @@ from anychip._support.device_spec import DeviceSpec
 from anychip._support.frameworks import Framework, is_quantised
 from anychip.datasets.boxes import DetectionData, check_boxes
 from anychip.errors import ArgumentError, Error, InputError, ModelError, RecipeError
+from anychip.export import export_model
 from anychip.hal import Half, TrainingDevice
 from anychip.imaging.geometry import Size
 from anychip.imaging.recipe import Preprocess, RecipeSource, as_recipe
@@ -39,7 +40,6 @@ from anychip.training.loading.sources import as_examples, labels_of
 from anychip.training.loading.targets import have_boxes_in_dicts
 from anychip.training.loading.transforms import ImageTransform
 from anychip.training.losses import LossKind
-from anychip.training.quantization_aware.bits import Bits
 from anychip.training.state.class_names import Names, checked_names, names_in
 
 _log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ class Plan:
         detect: Detect | None,
         backend: str | DeviceSpec | None,
         optimizer: Any = None,
+        gains_quantisers: bool = False,
     ) -> "Plan":
         engine_class = engine_for(model)
         config = Config.of(keys)
@@ -86,7 +87,7 @@ class Plan:
             raise ArgumentError("The run has both detect and postprocessing.format. Keep one.")
         if isinstance(loss, type):
             raise ArgumentError(f"loss is a class. Pass an instance: {loss.__name__}().")
-        device = _device(spec, engine_class.framework, is_quantised(model) or bool(Bits.take(keys)))
+        device = _device(spec, engine_class.framework, gains_quantisers or is_quantised(model))
         named_metrics = _metrics_by_name(config.metrics if metrics is None else metrics)
         # A loss of the user's own, or a compiled Keras model, may report an accuracy itself.
         if LossKind.of(loss).targets and not getattr(model, "compiled", False):
@@ -289,6 +290,11 @@ class Plan:
             if self.detect:
                 self._add(Accumulator(self.detect, self.postprocess), batch)
         return names
+
+    def check_export(self) -> None:
+        """The graph is not compared with the model, since untrained weights may give near ties."""
+        with self.engine.on_host():
+            export_model(self.engine.model, self.example, self.recipe)
 
     def detections(self, loader: Loader) -> DetectionMetrics:
         """mAP cannot be averaged, so every process gets all the boxes."""

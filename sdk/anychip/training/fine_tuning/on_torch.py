@@ -43,7 +43,7 @@ def layers_of(model: nn.Module) -> Layers:
 def match_weights(model: nn.Module, path: Path) -> Match:
     """By name. A file that is not the whole model's may be that of one part, such as a backbone."""
     readings = [_read(path)]
-    while wrapper := next((w for w in _WRAPPERS if _all_start_with(readings[-1], w)), None):
+    while wrapper := next((w for w in _WRAPPERS if _most_start_with(readings[-1], w)), None):
         readings.append({name.removeprefix(wrapper): value for name, value in readings[-1].items()})
     whole = max((_match(model, saved) for saved in readings), key=lambda match: match.share)
     if start.is_enough(whole.share):
@@ -105,8 +105,9 @@ def _layer_of(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def _all_start_with(saved: Mapping[str, Any], prefix: str) -> bool:
-    return all(name.startswith(prefix) for name in saved)
+def _most_start_with(saved: Mapping[str, Any], prefix: str) -> bool:
+    """A Lightning module may also hold a loss's weights, beside its model."""
+    return 2 * sum(name.startswith(prefix) for name in saved) > len(saved)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -97,8 +97,9 @@ def add_quantizers(model: nn.Module, placement: Placement, recipe: Preprocess | 
             if pixels:
                 quantizer.fix_range(*pixels)
             # With the bits in its name, a scale is loaded only where it still applies.
-            name = f"{role}{counts[place.layer, role] or ''}_{place.bits}bit"
-            counts[place.layer, role] += 1
+            stem = "pixels" if pixels else role
+            name = f"{stem}{counts[place.layer, stem] or ''}_{place.bits}bit"
+            counts[place.layer, stem] += 1
             _holder_in(layer, place.layer)[name] = quantizer.train(layer.training)
             forward.quantizers[site] = quantizer
     model.forward = forward

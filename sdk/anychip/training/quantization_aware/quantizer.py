@@ -54,6 +54,8 @@ class Quantizer(nn.Module):
         """For values whose ends are known. The scale then stays as it is."""
         self._begin_at(self._covering(torch.tensor(low), torch.tensor(high)))
         self.growth.requires_grad = False
+        # Starting weights may be from a run with other ends.
+        self.register_buffer("start", self.start, persistent=False)
 
     def begin_calibration(self) -> None:
         """Until `end_calibration`, it only watches."""

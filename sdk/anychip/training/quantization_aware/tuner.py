@@ -13,7 +13,6 @@ from typing import Any, Self
 import attrs
 
 from anychip.errors import ArgumentError, UnavailableError
-from anychip.export import export_model
 from anychip.training.config.keys import Keys
 from anychip.training.engines import engine_for
 from anychip.training.fine_tuning.layers import QUANTIZERS, listed
@@ -73,8 +72,6 @@ class QuantizationTuner:
             _log.warning("Leaving %s in float, for the host.", listed(placement.float_layers))
         conversion.add_quantizers(self.model, placement, plan.recipe)
         engine.take_new_weights()
-        with engine.on_host():  # The run is of no use unless this works.
-            export_model(self.model, plan.example, plan.recipe)
 
     def calibrate(self, plan: Plan, training: Loader) -> None:
         """Call it once the starting weights are loaded. Scales that came with those are kept."""
@@ -96,11 +93,13 @@ class QuantizationTuner:
     def summary(self) -> str:
         widths = _bits_in(f"model.{name}" for name, _ in self.model.named_parameters())
 
-        def counted(role: str) -> str:
-            counts = collections.Counter(bits for (_, of), bits in widths.items() if role in of)
+        def counted(of_weights: bool) -> str:
+            counts = collections.Counter(
+                bits for (_, role), bits in widths.items() if ("weight" in role) == of_weights
+            )
             return ", ".join(f"{count} at {bits} bits" for bits, count in sorted(counts.items()))
 
-        return f"Quantising weights ({counted('weight')}) and activations ({counted('input')})"
+        return f"Quantising weights ({counted(True)}) and activations ({counted(False)})"
 
 
 def check_same_bits(saved: Checkpoint, plan: Plan, path: Path) -> None:

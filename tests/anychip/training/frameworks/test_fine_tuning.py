@@ -483,3 +483,11 @@ def test_a_keras_file_is_the_command_s_model(train, tmp_path):
     )
     learner.model.load_weights(folder / "last_weights.weights.h5")
     np.testing.assert_allclose(learner.weights(), stepped([0.1], (1, 0)), atol=1e-5)
+
+
+def test_a_wrappers_prefix_is_found_beside_its_losss_weights(tmp_path):
+    trained, fresh = (network(Torch, (5, 2), seed) for seed in (1, 2))
+    weights = {f"model.{name}": value for name, value in trained.model.state_dict().items()}
+    torch.save({"state_dict": weights | {"loss.weight": torch.ones(2)}}, tmp_path / "last.ckpt")
+    fit(fresh, tmp_path / "run", starting(tmp_path / "last.ckpt"), loss=lambda y, _: y.sum())
+    assert torch.equal(fresh.model[0].weight, trained.model[0].weight)

@@ -180,7 +180,7 @@ def test_the_command_makes_a_bundle_from_a_float_run(tmp_path, monkeypatch):
 def test_each_kind_of_tensor_gets_its_bits(tmp_path):
     run = fit(plain(), tmp_path, {"weight_bits": 2, "activation_bits": 3, "first_and_last_bits": 6})
     assert bits_of(run.model) == {
-        "0.input": 8,
+        "0.pixels": 8,
         "0.weight": 6,
         "3.input": 3,
         "3.weight": 2,
@@ -193,11 +193,26 @@ def test_each_kind_of_tensor_gets_its_bits(tmp_path):
     assert 2 < len(seen[0].unique()) <= 8
 
 
-def test_pixels_that_are_only_scaled_pass_unchanged(tmp_path):
-    run = fit(plain(), tmp_path, preprocess=anychip.Preprocess(8, 8))
-    quantizer = run.model[0].anychip_quantizers["input_8bit"]
+def test_the_first_quantiser_follows_the_runs_own_recipe(tmp_path):
+    fit(plain(), tmp_path / "normalised")
+    scaled = anychip.Preprocess(8, 8)
+    run = fit(plain(), tmp_path / "scaled", start=tmp_path / "normalised", preprocess=scaled)
+    quantizer = run.model[0].anychip_quantizers["pixels_8bit"]
     values = torch.arange(256) / 255
     torch.testing.assert_close(quantizer(values), values)
+
+
+def test_outputs_keep_the_names_that_the_model_gives_them(tmp_path):
+    class Named(nn.Sequential):
+        def forward(self, x):
+            scores = super().forward(x)
+            return {"scores": scores, "chances": scores.softmax(1)}
+
+    def loss(outputs, targets):
+        return functional.cross_entropy(outputs["scores"], targets)
+
+    bundle = fit(Named(*plain()), tmp_path, loss=loss).compile("cpu")
+    assert [spec.name for spec in bundle.signature.outputs] == ["scores", "chances"]
 
 
 def test_scales_are_calibrated_on_the_starting_weights(tmp_path, caplog):
@@ -362,6 +377,17 @@ def test_what_the_fpga_cannot_run_is_refused_before_the_first_step(make, message
     with pytest.raises(ModelError, match=message):
         fit(make(), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_float_run_tries_its_export_if_asked(tmp_path):
+    class Picky(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x if x.sum() > 0 else -x)
+
+    with pytest.raises(ModelError, match="cannot export Picky"):
+        fit(Picky(*plain()), tmp_path / "run", None, check_export=True)
+    assert not (tmp_path / "run").exists()
+    assert fit(Picky(*plain()), tmp_path / "run", None).history["loss"]
 
 
 @pytest.mark.parametrize(
