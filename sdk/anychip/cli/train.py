@@ -56,9 +56,6 @@ def command(
 
     keys = Keys(config, with_dataset(changes, dataset))
     quantizes = mode_quantizes(keys)
-    if quantizes and no_compile:
-        _log.warning("With --no-compile there is no bundle, and so nothing is quantised.")
-    quantizing = Quantizing.of(keys) if quantizes and not no_compile else None
     configured = keys.take("output_dir", "general.output_dir")
     if output_dir:
         folder = Path(output_dir)
@@ -67,6 +64,9 @@ def command(
     else:
         folder = Path("runs", config.stem)
     project = Project(keys, config.parent)
+    if quantizes and no_compile:
+        _log.warning("With --no-compile there is no bundle, and so nothing is quantised.")
+    quantizing = Quantizing.of(keys) if quantizes and not no_compile else None
     bundles = None if no_compile else Bundles.of(project, folder, backend, quantizing)
     model = project.model()
     if bundles:

@@ -2,11 +2,16 @@
 
 import importlib.util
 import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
 from anychip._support.checks import choice
+from anychip._support.files import using_scratch
 from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError, ModelError, UnavailableError
 from anychip.training.config.fields import as_number
@@ -21,7 +26,7 @@ _MOBILENETS = {"v1": "MobileNet", "v2": "MobileNetV2"}
 _EFFICIENTNETS = ("b0", "b1", "b2", "b3", "s")
 
 
-@attrs.define
+@attrs.define(eq=False)
 class KerasClassifier:
     """With no `application`, the model is the one in the file that the run starts from."""
 
@@ -92,8 +97,8 @@ class KerasClassifier:
         is_asked = any(keys.peek(path) is not None for path in paths)
         is_pretrained = is_asked and wants_pretrained(keys)
         start = Start.of(keys)
-        if start and start.path.suffix == ".h5":
-            on_keras.accept_keras_2_layers()
+        if start and start.path.is_file():
+            keys.put(start.key, self._readable(start).absolute())
         return on_keras.with_new_head(
             self.application,
             {**self.arguments, "input_shape": input_shape(keys)},
@@ -110,7 +115,7 @@ class KerasClassifier:
 
         start = Start.take(self.keys)
         assert start
-        self._loaded = on_keras.load(start.file(""))
+        self._loaded = on_keras.load(self._readable(start))
         self.keys.put(start.key, None)  # The model has those weights now.
         shape, outputs = self._loaded.input_shape[1:], self._loaded.output_shape[1:]
         if outputs not in ((classes,), (1,) if classes == 2 else None):
@@ -122,6 +127,15 @@ class KerasClassifier:
         self._is_binary = outputs == (1,)
         if all(shape):
             self.keys.set_default(shape, *INPUT_SHAPE)
+
+    def _readable(self, start: Start) -> Path:
+        """A copy lasts as long as this object, since `fit` may be the one to read it."""
+        from anychip.training.st import keras_2
+
+        with using_scratch("read the starting model"):
+            scratch = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        return keras_2.readable(start.file(""), Path(scratch))
 
     def _dropout(self) -> float | None:
         value = self.keys.take("training.dropout", "model.dropout", "training.model.dropout")

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from anychip._support.checks import first_line
-from anychip.errors import ArgumentError, FileError
+from anychip.errors import ArgumentError, FileError, ModelError
 from anychip.training.fine_tuning.on_keras import load_model
 
 _MOMENTUM = 0.99  # ST's MobileNets have it. Keras's V2 has 0.999, which short runs never catch up.
@@ -45,12 +45,18 @@ def with_new_head(
 
 
 def load(path: Path) -> Any:
-    """ST's checkpoints have its scaling and augmentation in front, which are the recipe's work."""
-    accept_keras_2_layers()
+    """ST's checkpoints have its scaling in front, which is the recipe's work here."""
     model = load_model(path)
     first, last = model.layers[0], model.layers[-1]
     is_checkpoint = isinstance(first, keras.layers.Rescaling) and isinstance(last, keras.Model)
-    return last if is_checkpoint and model.name == "augmented_model" else model
+    if is_checkpoint and model.name == "augmented_model":
+        model = last
+    if len(model.inputs) > 1 or len(model.outputs) > 1:
+        raise ModelError(f"{path} is no classifier, which has one input and one output.")
+    if isinstance(model, keras.Sequential):
+        return model
+    # Keras 2 saved a lone input in a list, and Keras 3 then warns of every call without one.
+    return keras.Model(model.inputs[0], model.outputs[0], name=model.name)
 
 
 def with_dropout(model: Any, rate: float | None, seed: int) -> Any:
@@ -67,33 +73,6 @@ def with_dropout(model: Any, rate: float | None, seed: int) -> Any:
         return type(layer).from_config(layer.get_config() | {"rate": rate})
 
     return keras.models.clone_model(model, clone_function=with_rate)
-
-
-def accept_keras_2_layers() -> None:
-    """ST's files are Keras 2's. Keras keeps one table of such classes for the whole process."""
-    table = keras.saving.get_custom_objects()
-    table.setdefault("DepthwiseConv2D", _Depthwise)
-    table.setdefault("DataAugmentationLayer", _Augmentation)
-
-
-class _Depthwise:
-    """Keras 2 saved a `groups` that it never used, and Keras 3 refuses that."""
-
-    @staticmethod
-    def from_config(config: Mapping[str, Any]) -> Any:
-        known = {key: value for key, value in config.items() if key != "groups"}
-        return keras.layers.DepthwiseConv2D.from_config(known)
-
-
-class _Augmentation(keras.layers.Layer):  # type: ignore[misc]
-    """It does nothing, and has a place for the four counters that ST's layer saves."""
-
-    def __init__(self, name: str, **_: object) -> None:
-        super().__init__(name=name)
-        self.add_weight(shape=(4,), initializer="zeros", dtype="int64", trainable=False)
-
-    def call(self, pictures: Any) -> Any:
-        return pictures
 
 
 def _backbone(application: str, arguments: Mapping[str, Any], downloads: bool) -> Any:

@@ -243,12 +243,38 @@ def test_a_checkpoint_of_keras_2_resumes_without_its_scaling_and_augmentation():
     front = [keras.Input((8, 8, 3)), keras.layers.Rescaling(1 / 127.5, -1), augmentation]
     keras.Sequential([*front, inner], name="augmented_model").save("last.h5")
     with h5py.File("last.h5", "r+") as file:
+        file.attrs["keras_version"] = "2.8.0"
         text = file.attrs["model_config"]
         file.attrs["model_config"] = text.replace('"depth_mul', '"groups": 1, "depth_mul')
     changes = {"training.model": None, "training.resume_training_from": "last.h5"}
     model = project(changes)[1].model()
     pictures = np.random.default_rng(0).random((2, 8, 8, 3), np.float32)
     assert np.array_equal(model(pictures), inner(pictures))
+
+
+def test_a_model_of_keras_2_with_a_backbone_inside_it_loads():
+    def layer(kind, name, source=None, **config):
+        calls = [[[*source, 0, {}]]] if source else []
+        config["name"] = name
+        return {"class_name": kind, "name": name, "config": config, "inbound_nodes": calls}
+
+    def model(name, layers, source=None):
+        ends = {"input_layers": [[layers[0]["name"], 0, 0]]}
+        ends["output_layers"] = [[layers[-1]["name"], 0, 0]]
+        return layer("Functional", name, source, layers=layers, **ends)
+
+    picture = {"batch_input_shape": [None, 8, 8, 3], "dtype": "float32"}
+    pooling = layer("GlobalAveragePooling2D", "pool", ("inner", 0))
+    backbone = model("backbone", [layer("InputLayer", "inner", **picture), pooling], ("outer", 0))
+    head = layer("Dense", "head", ("backbone", 1), units=3, use_bias=False)
+    whole = model("whole", [layer("InputLayer", "outer", **picture), backbone, head])
+    with h5py.File("old.h5", "w") as file:
+        file.attrs.update(keras_version="2.8.0", model_config=json.dumps(whole))
+        file["model_weights/head/kernel"] = np.diag([1.0, 2, 3])
+        file["model_weights"].attrs["layer_names"] = ["head"]
+        file["model_weights/head"].attrs["weight_names"] = ["kernel"]
+    loaded = project(FROM_FILE | {"general.model_path": "old.h5"})[1].model()
+    assert loaded(np.ones((1, 8, 8, 3))).numpy().tolist() == [[1, 2, 3]]
 
 
 def test_the_held_out_pictures_are_those_of_sts_shuffle(colours):
@@ -324,17 +350,11 @@ def test_with_a_function_padding_is_a_letterbox_and_classes_keep_their_order():
         ({"training.model.version": "v3"}, "version of mobilenet"),
         ({"training.model.alpha": None}, "needs training.model.alpha"),
         ({"model.name": "classifier", "training.frozen_layers": "(0:90)"}, "layers of mobilenet"),
-        ({"quantization.granularity": "per_tensor"}, "scale for each channel"),
-        ({"quantization.quantization_input_type": "int8"}, "Set it to uint8 or float"),
-        ({"quantization.quantization_output_type": "uint8"}, "Set it to float"),
-        ({"quantization.quantization_type": "QAT"}, "quantises after training"),
-        ({"quantization.extra_options": "calib_moving_average"}, "option of ST's quantiser"),
-        ({"dataset.quantization_split": 0}, "calibrate on noise"),
-        ({"dataset.quantization_split": 30}, "from 0 to 1"),
     ],
 )
 def test_what_cannot_run_is_refused_before_the_data_is_read(changes, message, tmp_path):
-    done = train({"operation_mode": "chain_tqe"} | changes, "--dataset", "nowhere")
+    chain = {"operation_mode": "chain_tqe", "quantization.granularity": "per_tensor"}
+    done = train(chain | changes, "--dataset", "nowhere")
     assert done.exit_code == 2
     assert re.search(message, done.stderr), done.stderr
     assert not (tmp_path / "run").exists()
@@ -411,6 +431,24 @@ def test_a_refused_quantisation_keeps_the_run_and_can_be_repeated(monkeypatch, c
     done = train(ON_TORCH | {"quantization.max_drop": 0.1}, "--resume")
     assert "Epoch" not in done.output
     assert "int8 bundle on cpu: accuracy 1" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"quantization.granularity": "per_tensor"}, "scale for each channel"),
+        ({"quantization.quantization_input_type": "int8"}, "Set it to uint8 or float"),
+        ({"quantization.quantization_output_type": "uint8"}, "Set it to float"),
+        ({"quantization.quantization_type": "QAT"}, "quantises after training"),
+        ({"quantization.extra_options": "calib_moving_average"}, "option of ST's quantiser"),
+        ({"dataset.quantization_split": 0}, "calibrate on noise"),
+        ({"dataset.quantization_split": 30}, "from 0 to 1"),
+    ],
+)
+def test_a_quantisation_that_no_bundle_has_is_refused_before_training(changes, message, tmp_path):
+    done = train(ON_TORCH | changes)
+    assert message in done.stderr
+    assert not (tmp_path / "run").exists()
 
 
 def test_what_would_stop_the_quantising_stops_the_run_before_it_trains(tmp_path):
