@@ -2,6 +2,9 @@
 
 import gc
 import inspect
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -224,3 +227,28 @@ def test_a_session_outlasts_the_machine_of_one_test(bench):
     session = bench.open()
     bench.simulator.restart()
     assert (session.infer([ONES, ONES])[0] == 2).all()
+
+
+def test_eight_threads_share_a_session_or_have_their_own(bench):
+    def work(number):
+        session = bench.interface.InferSession(0, path) if number % 2 else shared
+        return {session.infer([ONES, number * ONES])[0].item(0) for _ in range(20)}
+
+    path = compiled(ADD)
+    shared = bench.interface.InferSession(0, path)
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(work, range(8))) == [{1 + number} for number in range(8)]
+
+
+def test_a_session_goes_on_after_ctrl_c(bench):
+    def profile(frame, event, _argument):
+        if event == "call" and frame.f_code.co_name == "invoke" and next(calls) == interrupted:
+            raise KeyboardInterrupt
+
+    session = bench.open()
+    for interrupted in range(0, 40, 3):  # noqa: B007
+        calls = itertools.count()
+        sys.setprofile(profile)
+        with pytest.raises(KeyboardInterrupt):
+            session.infer([ONES, ONES])
+        assert (session.infer([ONES, ONES])[0] == 2).all()

@@ -31,6 +31,7 @@ class StreamDesc(Resource):
 
 
 class VideoChannelDesc(Resource):
+    kind = "video channel descriptor"
     channel: "VideoChannel | None" = None
     callback: Callback | None = None
     has_had_callback = False

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import click
 import platformdirs
 
 from anychip_sim.ascend.c import table
@@ -27,8 +28,13 @@ def toolkit_environment(fallback: Path) -> dict[str, str]:
     library = Path(spec.origin)
     try:
         root = _lay_out(_lasting_folder(library), library)
-    except OSError:  # The cache is read-only.
-        root = _lay_out(fallback, library)
+    except OSError:  # The cache is read-only or full.
+        try:
+            root = _lay_out(fallback, library)
+        except OSError as error:
+            raise click.ClickException(
+                f"Cannot write AscendCL's headers: {error.strerror}. Set TMPDIR to a roomy folder."
+            ) from error
     searched = {
         "CPATH": [root / "include", root / "include/acl"],
         "LIBRARY_PATH": [root / "lib64"],
@@ -66,8 +72,11 @@ def _lay_out(root: Path, library: Path) -> Path:
         if not header.is_file() or header.read_text() != text:  # A newer one would mean a rebuild.
             header.parent.mkdir(parents=True, exist_ok=True)
             partial = header.with_suffix(f".{os.getpid()}")
-            partial.write_text(text)
-            partial.replace(header)
+            try:
+                partial.write_text(text)
+                partial.replace(header)
+            finally:
+                partial.unlink(missing_ok=True)
     links = {f"lib64/lib{name}.so": str(library) for name in _LIBRARIES}
     links |= {"lib64/stub": ".", "devlib": "lib64"} | dict.fromkeys(_PARENTS, ".")
     (root / "lib64").mkdir(exist_ok=True)

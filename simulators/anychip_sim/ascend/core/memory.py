@@ -31,6 +31,7 @@ _FREED_BY = {
 }
 _GUARD = spans.junk(128)
 _HOST_BYTES = 64 << 30
+_MOST_JUNK_BYTES = 1 << 30
 # A freed block keeps its contents for a while, and its addresses for much longer.
 _INTACT_BYTES = 64 << 20
 _RESERVED_BYTES = 8 << 30
@@ -88,6 +89,8 @@ class Region:
     def read(self, count: int | None = None) -> Bytes:
         """With junk for what lies past the buffer."""
         missing = (self.size if count is None else count) - self.data.size
+        if missing > _MOST_JUNK_BYTES:  # as with a size that is negative, or was never set
+            raise Refusal(codes.INVALID_PARAM, f"{missing:,} of the bytes lie past the buffer")
         return (
             np.concatenate([self.data, spans.junk(missing)]) if missing > 0 else self.data[:count]
         )

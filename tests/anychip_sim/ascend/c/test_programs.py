@@ -1,6 +1,7 @@
 """C and C++ programs, built and run as their authors would."""
 
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -227,7 +228,58 @@ def test_ctypes_shares_pyacls_machine_and_is_named_by_its_python_line(sim):
     assert findings(summary) == [(f"{Path.cwd()}/program.py", "6", "double-free", "aclrtFree")]
 
 
+INTERRUPTED = """
+import ctypes, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+acl = ctypes.CDLL("libascendcl.so")
+acl.aclInit(None)
+sys.setprofile(lambda frame, *_: frame.f_code.co_name == "invoke" and signal.raise_signal(2))
+try:
+    acl.aclrtSetDevice(0)
+    time.sleep(0.1)
+except KeyboardInterrupt:
+    print("interrupted", acl.aclFinalize())
+"""
+THREADS = """
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+acl, size = ctypes.CDLL("libascendcl.so"), ctypes.c_size_t(64)
+def work(number):
+    memory, back = ctypes.c_void_p(), ctypes.create_string_buffer(64)
+    codes = [acl.aclrtSetDevice(0)]
+    for _ in range(100):
+        codes.append(acl.aclrtMalloc(ctypes.byref(memory), size, 0))
+        codes.append(acl.aclrtMemset(memory, size, number, size))
+        codes += [acl.aclrtMemcpy(back, size, memory, size, 2), acl.aclrtFree(memory)]
+        assert back.raw == bytes([number]) * 64
+    return any([*codes, acl.aclrtResetDevice(0)])
+acl.aclInit(None)
+with ThreadPoolExecutor(8) as threads:
+    print(any(threads.map(work, range(8))), acl.aclFinalize())
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "output"),
+    [(INTERRUPTED, "interrupted 0\n"), (THREADS, "False 0\n")],
+    ids=["ctrl-c", "eight threads"],
+)
+def test_a_python_program_that_calls_c(sim, program, output):
+    Path("program.py").write_text(program)
+    assert sim("--strict", "python", "program.py") == (0, output, NO_FINDINGS)
+
+
 def test_a_read_only_cache_still_gives_a_toolkit(sim, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("ANYCHIP_CACHE_DIR", "file/cache")
     assert sim("sh", "-c", 'test -f "$DDK_PATH/runtime/include/acl/acl.h"')[0] == 0
+
+
+def test_a_full_disk_is_explained_and_leaves_no_part_of_a_header(tmp_path, monkeypatch):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    monkeypatch.setenv("ANYCHIP_CACHE_DIR", str(cache := tmp_path / "empty cache"))
+    result = python("-B", "-m", "anychip", "sim", "ascend", "--", "true", preexec_fn=limit)
+    assert (result.returncode, "Set TMPDIR" in result.stderr) == (1, True)
+    assert {path.suffix for path in cache.rglob("include/**/*.*")} == {".h"}

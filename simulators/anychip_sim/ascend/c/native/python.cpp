@@ -177,6 +177,14 @@ void note_late_call() {
   close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
+// Ctrl-C belongs to the Python program that called, so it is raised again once this call is over.
+void report_exception() {
+  void* interrupt = *static_cast<void**>(dlsym(python_library, "PyExc_KeyboardInterrupt"));
+  if (!PY(int, PyErr_ExceptionMatches, interrupt)) return PY(void, PyErr_Print);
+  PY(void, PyErr_Clear);
+  PY(void, PyErr_SetInterrupt);
+}
+
 }  // namespace
 
 Word call_python(Export& function, const Word* words, size_t count, Word failure) {
@@ -195,7 +203,7 @@ Word call_python(Export& function, const Word* words, size_t count, Word failure
     PY(void, Py_DecRef, frame);
   }
   if (!result) {
-    PY(void, PyErr_Print);
+    report_exception();
     return failure;
   }
   const Word word = PY(Word, PyLong_AsUnsignedLongLongMask, result);
