@@ -11,7 +11,7 @@ import functools
 
 import attrs
 
-from anychip.hal import FROM_RANGES
+from anychip.hal import FROM_RANGES, graphs_in
 
 # The name of every quantised operator holds one of these.
 _QUANTISED = (b"uantize", b"Integer", b"QLinear", b"QGemm", b"QAttention")
@@ -70,14 +70,15 @@ def _has_narrow_activations(model: bytes) -> bool:
     from google.protobuf.message import DecodeError
 
     try:
-        graph = onnx.load_model_from_string(model).graph
+        graphs = list(graphs_in(onnx.load_model_from_string(model).graph))
     except DecodeError:  # ONNX Runtime will explain it.
         return False
-    constants = {tensor.name for tensor in graph.initializer}
-    constants |= {node.output[0] for node in graph.node if node.op_type == "Constant"}
-    quantisers = [node for node in graph.node if node.op_type == "QuantizeLinear"]
+    nodes = [node for graph in graphs for node in graph.node]
+    constants = {tensor.name for graph in graphs for tensor in graph.initializer}
+    constants |= {node.output[0] for node in nodes if node.op_type == "Constant"}
+    quantisers = [node for node in nodes if node.op_type == "QuantizeLinear"]
     codes = {node.output[0] for node in quantisers if node.input[0] not in constants}
-    return any(node.op_type == "Clip" and node.input[0] in codes for node in graph.node)
+    return any(node.op_type == "Clip" and node.input[0] in codes for node in nodes)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from anychip_cpu.unsigned_weights import graphs_in
+from anychip.hal import graphs_in
 
 
 def with_safe_pools(data: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """Rewrites a graph so that none of its products is of uint8 and int8. `int8.py` says why."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -10,6 +9,8 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
+
+from anychip.hal import graphs_in
 
 _SAFE_WEIGHT = 64  # 2 * 255 * 64 still fits 16 bits.
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -180,14 +181,6 @@ class _Rewriter:
         output = f"anychip_unsigned_{next(self._numbers)}"
         self._added.append(helper.make_node(operator, inputs, [output], **keywords))
         return output
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
 
 
 def _input(node: onnx.NodeProto, index: int) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 import onnx
 
-from anychip_cuda.graph_walk import graphs_in, nodes_in
+from anychip.hal import graphs_in
+from anychip_cuda.graph_walk import nodes_in
 from anychip_cuda.shapes import data_in, works_on_data
 
 # ONNX Runtime's optimisers add these. They are on the CPU only if what they follow is.

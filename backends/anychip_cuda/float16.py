@@ -8,9 +8,9 @@ import onnx
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 
 from anychip import ModelError
-from anychip.hal import MODEL_FILE, WEIGHTS_FILE, Graph, first_line
+from anychip.hal import MODEL_FILE, WEIGHTS_FILE, Graph, first_line, graphs_in, subgraphs
 from anychip_cpu import Session
-from anychip_cuda.graph_walk import bodies_of, graphs_in, name_nodes, nodes_in, opset_of
+from anychip_cuda.graph_walk import name_nodes, nodes_in, opset_of
 from anychip_cuda.opsets import at_opset
 from anychip_cuda.shapes import shapes_in
 
@@ -74,7 +74,7 @@ def _too_large(graph: onnx.GraphProto) -> list[str]:
 def _on_shapes(graph: onnx.GraphProto) -> list[str]:
     """The nodes that stay in float32 because float16 would round a size of over 2,048."""
     shapes = shapes_in(graph)
-    nodes = [n for n in graph.node if shapes.intersection(n.output) and not bodies_of(n)]
+    nodes = [n for n in graph.node if shapes.intersection(n.output) and not subgraphs(n)]
     nodes = [node for node in nodes if node.op_type not in ("Shape", "Size")]
     operands = {name for node in nodes for name in node.input}
     _make_initializers(graph, lambda node: node.output[0] in operands)

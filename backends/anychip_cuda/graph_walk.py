@@ -1,21 +1,10 @@
 """Walks over an ONNX graph and the graphs inside its If, Loop and Scan nodes."""
 
-from collections.abc import Iterator
-
 import onnx
 
+from anychip.hal import graphs_in
+
 STANDARD = ("", "ai.onnx")
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for body in bodies_of(node):
-            yield from graphs_in(body)
-
-
-def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def nodes_in(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

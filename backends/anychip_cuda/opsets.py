@@ -10,7 +10,8 @@ import onnx
 import onnx.inliner
 from onnx import defs, helper
 
-from anychip_cuda.graph_walk import STANDARD, graphs_in, nodes_in, opset_of
+from anychip.hal import graphs_in
+from anychip_cuda.graph_walk import STANDARD, nodes_in, opset_of
 
 _BEST_SERVED = 21
 _NEWEST_KNOWN = 29  # A later one may change what an operator computes.

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 import onnx
 from onnx import TensorProto, helper
 
-from anychip_cuda.graph_walk import bodies_of, fresh_name, nodes_in, opset_of
+from anychip.hal import subgraphs
+from anychip_cuda.graph_walk import fresh_name, nodes_in, opset_of
 
 _MEASURING = {"Shape", "Size"}
 # These give data even from constants: ONNX Runtime computes them anew on each call.
@@ -62,7 +63,7 @@ def keep_inputs_on_the_gpu(model: onnx.ModelProto) -> None:
     kept: dict[str, str] = {}
     for node in graph.node:
         is_drawn = shapes.intersection(node.input) and data.intersection(node.input) <= inputs
-        if not is_drawn or node.op_type in _TAKING_SHAPES or bodies_of(node):
+        if not is_drawn or node.op_type in _TAKING_SHAPES or subgraphs(node):
             continue
         for index, name in enumerate(node.input):
             if name in inputs:
@@ -101,7 +102,7 @@ def _flows(node: onnx.NodeProto) -> list[tuple[str, str]]:
     """Pairs of a value and one that the node makes of it."""
     if node.op_type in _MEASURING:
         return []
-    bodies = bodies_of(node)
+    bodies = subgraphs(node)
     if not bodies:
         return [(source, result) for source in node.input for result in node.output]
     flows: list[tuple[str, str]] = []

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from anychip_cuda.graph_walk import STANDARD, graphs_in, nodes_in
+from anychip.hal import graphs_in
+from anychip_cuda.graph_walk import STANDARD, nodes_in
 
 _WIDE = {TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32}
 

@@ -3,6 +3,9 @@
 import copyreg
 from typing import Any
 
+# What messages call a model that has no file. Its name may stand anywhere in a sentence.
+_UNNAMED = ("the bundle ", "the given model ", "the ONNX model ")
+
 
 class Error(Exception):
     """The base class of every error that anychip raises.
@@ -16,6 +19,10 @@ class Error(Exception):
     ...     print(error)
     Cannot read missing.jpg: No such file or directory. Check the path.
     """
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"T{message[1:]}" if message.startswith(_UNNAMED) else message
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Exception's own calls __init__ with the message, and subclasses take other arguments.

@@ -6,6 +6,7 @@ import pickle
 import re
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 
@@ -70,3 +71,17 @@ def test_a_header_that_claims_petabytes_is_damage(tmp_path):
     (path := tmp_path / "a.npy").write_bytes(file.getvalue())
     with pytest.raises(anychip.FileError, match="shorter than its header says"):
         array_files.read_arrays(path, "")
+
+
+def test_a_model_with_no_file_has_a_capital_only_at_the_start():
+    open_size = networks.parse("(float[N, 3, H, W] x) => (float[N, 3, H, W] y) { y = Neg(x) }")
+    bundle = anychip.compile(open_size)
+    with pytest.raises(anychip.ModelError, match="'x' of the bundle is"):
+        anychip.compile(bundle, backend="ascend-sim")
+    with pytest.raises(anychip.ModelError, match=r"^The bundle has nothing to quantise"):
+        anychip.quantize(bundle, [])
+    with pytest.raises(anychip.ModelError, match=r"^The given model has nothing to quantise"):
+        anychip.quantize(open_size, [])
+    spoilt = attrs.evolve(bundle, files={**bundle.files, "model.onnx": b"spoilt"})
+    with anychip.open("cpu") as device, pytest.raises(anychip.ModelError, match="load the bundle:"):
+        device.load(spoilt)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import anychip
@@ -50,6 +51,40 @@ def test_what_cannot_saturate_keeps_its_faster_kernels(mocker, name, saturates):
     mocker.patch.object(int8, "saturates", return_value=saturates)
     data = int8_models.model(name).SerializeToString()
     assert int8.exact(data) == int8.Exact(data)
+
+
+LOW_BIT_LAYER = """
+    codes = QuantizeLinear(x, step, zero)
+    narrow = Clip(codes, zero, three)
+    levels = DequantizeLinear(narrow, step, zero)
+    weights = DequantizeLinear(whole, step)
+    sums = Gemm(levels, weights, bias)
+    fine_codes = QuantizeLinear(sums, fine, zero)
+    {} = DequantizeLinear(fine_codes, fine, zero)"""
+BRANCH = "branch () => (float[1, 2] z) { " + LOW_BIT_LAYER.format("z") + " }"
+NESTED = {
+    "top": LOW_BIT_LAYER.format("y"),
+    "If": f"y = If(go) <then_branch = {BRANCH}, else_branch = {BRANCH}>",
+    "Loop": "y = Loop(once, go, x) <body = body (int64 i, bool c, float[1, 2] old) => "
+    "(bool d, float[1, 2] z) { d = Identity(c) " + LOW_BIT_LAYER.format("z") + " }>",
+}
+
+
+@pytest.mark.parametrize("place", NESTED)
+def test_a_low_bit_layer_keeps_its_bias_wherever_it_is(device, place):
+    model = int8_models.networks.parse(
+        f"(float[1, 2] x, bool go) => (float[1, 2] y) {{ {NESTED[place]} }}",
+        step=np.float32(1),
+        fine=np.float32(0.125),
+        zero=np.uint8(0),
+        three=np.uint8(3),
+        once=np.int64(1),
+        whole=np.eye(2, dtype="i1"),
+        bias=np.float32([0.375, 0.625]),
+    )
+    assert int8.harmful_optimizers(model.SerializeToString())
+    outputs = device.load(model)(np.float32([[1, 9]]), np.array(True))
+    assert outputs[0].tolist() == [[1.375, 3.625]]
 
 
 def test_a_bundle_keeps_the_graph_that_suits_other_processors(mocker):

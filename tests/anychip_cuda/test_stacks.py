@@ -10,6 +10,7 @@ import torch
 
 import anychip
 from anychip._support import trace
+from anychip_cuda.driver import CudaDriver
 from anychip_cuda.gpu import Gpu
 from anychip_cuda.renderer import Renderer
 from anychip_sim.cuda import runtime
@@ -159,6 +160,21 @@ def test_arrays_on_the_card_stay_there(gpu, mocker, batch, way):
         results = np.concatenate([each[0] for each in outputs])
     np.testing.assert_array_equal(results, -rows)
     assert [copy.call_count for copy in copies] == [0, 0]
+
+
+def test_an_array_that_runs_at_once_is_not_copied_on_the_card(gpu, mocker):
+    text = "(float[N, 3, 10, 12] x, float[N, 2] z) => (float[N, 2] y) { y = Neg(z) }"
+    beside = gpu.load(model_of(text), preprocess=RECIPE)
+    alone = gpu.load(model_of("(float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }"))
+    rows = torch.arange(10.0).view(2, 5).T
+    join = mocker.spy(CudaDriver, "join")
+    np.testing.assert_array_equal(alone.run_each(rows)[0], -rows)
+    np.testing.assert_array_equal(beside(torch.tensor(PIXELS), rows)[0], -rows)
+    assert not join.called
+    join = mocker.patch.object(CudaDriver, "join", return_value=None)  # as by default
+    fixed = gpu.load(model_of("(float[4, 2] x) => (float[4, 2] y) { y = Neg(x) }"))
+    np.testing.assert_array_equal(fixed.run_each(rows)[0], -rows)
+    assert join.called
 
 
 def test_arrays_beside_images_stay_there_and_mix_with_the_hosts(gpu, mocker):

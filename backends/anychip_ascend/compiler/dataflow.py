@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from anychip.hal import graphs_in, subgraphs
+
 SIZED_BY_DATA = frozenset({"NonMaxSuppression", "NonZero", "Unique", "Compress"})
 READS_SHAPE = ("Shape", "Size")
 RANDOM = ("Bernoulli", "Multinomial", "Random")  # how the names of such operators start
@@ -19,10 +21,6 @@ _SIZE_INPUTS = {
     **dict.fromkeys(("OneHot", "Pad", "SplitToSequence", "Upsample"), slice(1, 2)),
     "Resize": slice(2, None),
 }
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -56,7 +54,7 @@ def inferred_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
     body = helper.make_graph(graph.node, "types", [*graph.input, *large], graph.output, small)
     light = helper.make_model(body, opset_imports=model.opset_import)
     typed = onnx.shape_inference.infer_shapes(light).graph
-    inner = (body for node in all_nodes(typed.node) for body in subgraphs(node))
+    _, *inner = graphs_in(typed)
     return {
         value.name: value.type.tensor_type
         for body in (*inner, typed)

@@ -24,6 +24,7 @@ from anychip.hal import (
     Signature,
     TensorSpec,
     first_line,
+    graphs_in,
     rows_of,
 )
 from anychip_ascend.compiler import dataflow, onnx_graph
@@ -200,7 +201,7 @@ class _Splitter:
         inputs += [spec for spec in self._graph.signature.inputs if spec.name not in results]
         inputs = [spec for spec in inputs if spec.name in read]
         model = self._part(nodes, inputs, outputs, _shape_nodes(shapes, results[0]))
-        inner = (g for n in dataflow.all_nodes(model.graph.node) for g in dataflow.subgraphs(n))
+        _, *inner = graphs_in(model.graph)
         for body in (model.graph, *inner):
             for tensor in body.initializer:
                 _inline(tensor, self._graph.files)

@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from anychip import ModelError
+from anychip.hal import graphs_in
 from anychip_ascend.compiler.dataflow import all_nodes
 
 _FLOAT16_MAX = 65504
@@ -37,8 +38,7 @@ def _too_large(
     graph: onnx.GraphProto, only_matrix_unit: bool
 ) -> Iterator[tuple[onnx.NodeProto, float]]:
     nodes = list(all_nodes(graph.node))
-    bodies = [graph, *(attribute.g for node in nodes for attribute in node.attribute)]
-    weights = {tensor.name: tensor for body in bodies for tensor in body.initializer}
+    weights = {tensor.name: tensor for body in graphs_in(graph) for tensor in body.initializer}
     for node in nodes:
         if node.op_type == "Constant" and node.attribute:
             weights |= dict.fromkeys(node.output, node.attribute[0].t)

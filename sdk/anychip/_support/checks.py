@@ -2,12 +2,13 @@
 
 import operator
 import reprlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
+from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError, Error
 
 Name = TypeVar("Name", bound=str)
@@ -122,6 +123,29 @@ def checked_field(
     if kw_only:  # Passing False would override a class's own kw_only.
         return attrs.field(default=default, converter=named_converter, kw_only=True)
     return attrs.field(default=default, converter=named_converter)
+
+
+def arguments_in(
+    document: Mapping[Any, Any],
+    what: str,
+    fields: Collection[str],
+    error: type[Error] = ArgumentError,
+) -> dict[str, Any]:
+    """A typed file's values by the spellings of their keys, less those that were left empty."""
+    arguments = {spelling(key): value for key, value in document.items()}
+    if len(arguments) < len(document):
+        raise error(f"A key is given twice in {brief(list(document))}. Keep one.")
+    known_keys(what, arguments, fields, error)
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+def in_sentence(name: str) -> str:
+    """Return a bundle's name as it stands in the middle of a sentence.
+
+    >>> hal.in_sentence("The bundle"), hal.in_sentence("Net.anychip")
+    ('the bundle', 'Net.anychip')
+    """
+    return name.lower() if name == "The bundle" else name
 
 
 def first_line(error: BaseException) -> str:

@@ -1,12 +1,13 @@
 """Keys that users write, whatever their letter case."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 
 def spelling(key: object) -> str:
-    """The form in which every config's keys are compared."""
-    return str(key).strip().lower().replace("-", "_")
+    """The form in which every file's keys are compared: `Max boxes` is `max_boxes`."""
+    return re.sub(r"[\s-]+", "_", str(key).strip().lower())
 
 
 def by_spelling(section: object) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import onnx
 from onnx import helper
 
+from anychip._support.checks import in_sentence
 from anychip._support.device_spec import DeviceSpec
 from anychip.bundles.bundle import Bundle
 from anychip.compiler.build import Build
@@ -12,6 +13,7 @@ from anychip.graphs.graph import MODEL_FILE, WEIGHTS_FILE
 from anychip.graphs.quantization.editing import load_model
 from anychip.graphs.quantization.qdq import write_qdq
 from anychip.graphs.signature import TensorSpec
+from anychip.graphs.walking import subgraphs
 from anychip.imaging.recipe import Preprocess
 from anychip.registry import find_backend
 
@@ -34,7 +36,7 @@ def compile_layer_probe(
     live = {tensor.name for tensor in graph.signature.inputs}  # what is computed from an input
     layers = []
     for node in body.node:
-        has_branches = any(attribute.HasField("g") for attribute in node.attribute)
+        has_branches = bool(subgraphs(node))
         reads_live = any(name in live for name in node.input)
         if node.op_type not in ("Shape", "Size") and (has_branches or reads_live):
             live.update(node.output)
@@ -95,6 +97,6 @@ def _compile(
     # A probe gets one row at a time.
     inherited = backend.compile_options.keys() - backend.batch_options
     options = {key: value for key, value in original.manifest.options.items() if key in inherited}
-    graph = onnx_import.from_message(model, f"a probe of {original.name}")
+    graph = onnx_import.from_message(model, f"a probe of {in_sentence(original.name)}")
     build = Build.create(backend, graph, None, recipe, options, keep_source=False)
     return build.run_cached() if cache else build.run()

@@ -18,7 +18,15 @@ import os
 
 from anychip._ssh import HOST_OPTIONS, Address, Channel, Connection, Releases, RpcClient
 from anychip._support.batching import split_batch
-from anychip._support.checks import brief, choice, choices_for, first_line, flag, integer
+from anychip._support.checks import (
+    brief,
+    choice,
+    choices_for,
+    first_line,
+    flag,
+    in_sentence,
+    integer,
+)
 from anychip._support.cores import usable_cores
 from anychip._support.device_spec import DeviceSpec
 from anychip._support.documents import read_document
@@ -40,6 +48,7 @@ from anychip.bundles.tables import Table
 from anychip.graphs.graph import FROM_RANGES, IGNORES_PADDING, MODEL_FILE, WEIGHTS_FILE, Graph
 from anychip.graphs.quantization.scheme import QuantizationScheme
 from anychip.graphs.signature import Signature, TensorSpec
+from anychip.graphs.walking import graphs_in, subgraphs
 from anychip.hal.analysis import rows_of
 from anychip.hal.artifact import Artifact
 from anychip.hal.backend import Backend
@@ -142,7 +151,9 @@ __all__ = [
     "compile_flags",
     "first_line",
     "flag",
+    "graphs_in",
     "in_channels",
+    "in_sentence",
     "integer",
     "is_tracing",
     "mostly_differ",
@@ -159,6 +170,7 @@ __all__ = [
     "span",
     "split_batch",
     "structure",
+    "subgraphs",
     "usable_cores",
     "using_scratch",
     "whole_numbers",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from anychip._support.checks import brief, known_keys
+from anychip._support.checks import arguments_in, brief, known_keys
 from anychip.errors import RecipeError
 
 Settings = dict[str, Any]
@@ -118,11 +118,7 @@ def _from_ours(document: Mapping[Any, Any], fields: Collection[str]) -> Settings
         raise RecipeError(
             "This describes a model, not its images. Use the preprocessor_config.json beside it."
         )
-    arguments = {re.sub(r"[\s-]+", "_", str(key).strip().lower()): v for key, v in document.items()}
-    if len(arguments) < len(document):
-        raise RecipeError(f"A key is given twice in {brief(list(document))}. Keep one.")
-    known_keys("recipe key", arguments, fields, RecipeError)
-    return {key: value for key, value in arguments.items() if value is not None}
+    return arguments_in(document, "recipe key", fields, RecipeError)
 
 
 def _from_timm(config: Mapping[str, Any]) -> Settings:

@@ -77,8 +77,12 @@ def probabilities_of(row: NDArray[Any], scores: Scores | None) -> NDArray[np.flo
     (values,) = class_scores(row[None], scores)  # A sigmoid is the softmax of 0 and its logit.
     if scores.kind == "probabilities":
         return np.asarray(values)
-    weights = np.exp(values - values.max())
-    return np.asarray(weights / weights.sum())
+    return softmax(values, axis=0)
+
+
+def softmax(logits: NDArray[Any], axis: int) -> NDArray[Any]:
+    odds = np.exp(logits - logits.max(axis, keepdims=True))
+    return np.asarray(odds / odds.sum(axis, keepdims=True))
 
 
 def renumber_from_zero(

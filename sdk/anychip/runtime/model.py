@@ -294,9 +294,9 @@ class Model:
         }
         for name, array in arrays.items():
             runner.inputs[name].check_shape(array.shape, any_batch=runner.batched)
-            if runner.batched and len(array) != len(image_jobs):
+            if runner.batched and array.shape[0] != len(image_jobs):
                 raise InputError(
-                    f"Input {name!r} has {len(array)} rows for {len(image_jobs)} images. "
+                    f"Input {name!r} has {array.shape[0]} rows for {len(image_jobs)} images. "
                     "Give it one for each."
                 )
         geometry = tuple(image.geometry for image in image_jobs)

@@ -122,9 +122,11 @@ class Runner:
         return spec.as_array(value if tensor is None else tensor)
 
     def to_tensor(self, spec: TensorSpec, value: Any, copy: bool = False) -> Any:
-        """An array on the chip stays there, as a copy, if the driver can put it in batches."""
+        """An array on the chip stays there, unless it must be copied and the driver cannot."""
         tensor = self.runtime.from_dlpack(value)
         if tensor is not None and tensor.shape and tensor.dtype == spec.dtype:
+            if not copy:
+                return tensor
             with self.runtime.lifetime:
                 if (kept := self.runtime.driver.join([tensor])) is not None:
                     return kept
@@ -136,11 +138,12 @@ class Runner:
         return array
 
     def join(self, parts: Sequence[Any]) -> Any:
-        """Along the first axis, and on the chip if any of them is there."""
-        if all(isinstance(part, np.ndarray) for part in parts):
-            return np.concatenate(parts)
-        with self.runtime.lifetime:
-            return self.runtime.driver.join(parts)
+        """Along the first axis, and on the chip if any of them is there and the driver can."""
+        if not all(isinstance(part, np.ndarray) for part in parts):
+            with self.runtime.lifetime:
+                if (joined := self.runtime.driver.join(parts)) is not None:
+                    return joined
+        return np.concatenate([np.asarray(part) for part in parts])
 
     def take_rows(self, arrays: Mapping[str, Any], rows: list[int]) -> dict[str, Any]:
         def take(array: Any) -> Any:

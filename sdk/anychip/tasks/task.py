@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict, get_args
 import attrs
 from numpy.typing import ArrayLike
 
-from anychip._support.checks import brief, checked_field, choice, integer, known_keys
+from anychip._support.checks import arguments_in, brief, checked_field, choice, integer
 from anychip._support.documents import read_document, write_document
 from anychip._support.files import StrPath, path_text
 from anychip._support.numbers import number, whole_numbers
@@ -225,10 +225,7 @@ def _arguments(document: object) -> dict[str, Any]:
         raise ArgumentError(
             f"A task is keys with values, such as 'format: yolov8', not {brief(document)}."
         )
-    arguments = {re.sub(r"[\s-]+", "_", str(key).strip().lower()): v for key, v in document.items()}
-    if len(arguments) < len(document):
-        raise ArgumentError(f"A key is given twice in {brief(list(document))}. Keep one.")
-    known_keys("task key", arguments, attrs.fields_dict(Task))
-    if arguments.get("format") is None:
+    arguments = arguments_in(document, "task key", attrs.fields_dict(Task))
+    if "format" not in arguments:
         raise ArgumentError(f"The task has no format. The choices are: {', '.join(FORMAT_NAMES)}.")
-    return {key: value for key, value in arguments.items() if value is not None}
+    return arguments

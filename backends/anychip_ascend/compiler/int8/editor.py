@@ -9,7 +9,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from anychip_ascend.compiler.dataflow import RANDOM, subgraphs, tensors_read
+from anychip.hal import subgraphs
+from anychip_ascend.compiler.dataflow import RANDOM, tensors_read
 
 Value = str | NDArray[Any]  # a tensor's name, or a constant
 

@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from anychip_ascend.compiler.dataflow import subgraphs
+from anychip.hal import subgraphs
 from anychip_ascend.compiler.int8 import float_forms, layers, vendor_form
 from anychip_ascend.compiler.int8.editor import Editor, Value, attributes_of, inputs_of, label
 from anychip_ascend.compiler.int8.float_forms import as_float

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from anychip_ascend.compiler.dataflow import subgraphs
+from anychip.hal import subgraphs
 from anychip_ascend.compiler.int8.editor import Editor, attributes_of, inputs_of, label
 
 _STANDARD = ("", "ai.onnx")

@@ -9,7 +9,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from anychip_ascend.compiler.dataflow import all_nodes, subgraphs
+from anychip.hal import subgraphs
+from anychip_ascend.compiler.dataflow import all_nodes
 from anychip_ascend.compiler.int8.editor import Editor, attributes_of
 
 QUANT, DEQUANT, ANTI_QUANT = OPERATORS = ("AscendQuant", "AscendDequant", "AscendAntiQuant")

@@ -9,7 +9,7 @@ from anychip.comparison.judging.answers import Answer
 from anychip.comparison.judging.outlines import changed_past_wobble, patches
 from anychip.comparison.judging.sheet import Sheet
 from anychip.comparison.results import spoken
-from anychip.postprocess.scores import LARGEST_PROBABILITY, class_scores
+from anychip.postprocess.scores import LARGEST_PROBABILITY, class_scores, softmax
 from anychip.tasks.formats.base import RawOutputs
 from anychip.tasks.formats.classes import read_semantic
 from anychip.tasks.pixel_maps import UNSEEN
@@ -86,5 +86,4 @@ def _probabilities(answer: Answer) -> NDArray[np.float32] | None:
     values = maps.astype(np.float32)
     if meaning.kind == "probabilities" if meaning else are_shares:
         return values
-    odds = np.exp(values - values.max(0))
-    return np.asarray(odds / odds.sum(0))
+    return softmax(values, axis=0)

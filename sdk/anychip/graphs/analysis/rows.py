@@ -19,6 +19,7 @@ from anychip.graphs.analysis.extents import ONE, OPEN_BATCH, Extent
 from anychip.graphs.analysis.operators import RULES, SIZE_INPUTS, RowAxis
 from anychip.graphs.analysis.steps import BatchLayout, Step, Unproven, Value
 from anychip.graphs.signature import Rows, TensorSpec
+from anychip.graphs.walking import subgraphs
 
 _STANDARD = ("", "ai.onnx.ml")
 _ALIAS_OPSET = 13
@@ -137,7 +138,7 @@ class _Walk:
             return self._of_branches(step, values)
         if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
             raise Unproven("it is random")
-        if any(attribute.HasField("g") for attribute in node.attribute):
+        if subgraphs(node):
             raise Unproven("loops are not followed")
         if node.op_type == "DynamicQuantizeLinear" and step[0].layout:
             self._shares_scale = True

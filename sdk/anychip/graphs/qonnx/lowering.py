@@ -14,6 +14,7 @@ from anychip._support.checks import first_line
 from anychip.errors import ModelError
 from anychip.graphs.qonnx import DOMAINS
 from anychip.graphs.qonnx.builder import Builder, Value, integers
+from anychip.graphs.walking import subgraphs
 
 _BATCH_NORM = "BatchNormalization"
 
@@ -88,7 +89,7 @@ def _prevent_fusion(build: Builder, norm: onnx.NodeProto) -> onnx.NodeProto:
 
 
 def _drop_unused_weights(graph: onnx.GraphProto) -> None:
-    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+    if any(map(subgraphs, graph.node)):
         return  # A subgraph may use any of them.
     used = {name for node in graph.node for name in node.input} | {
         output.name for output in graph.output

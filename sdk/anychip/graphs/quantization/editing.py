@@ -2,7 +2,7 @@
 
 import collections
 import graphlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import onnx
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from anychip.graphs.graph import MODEL_FILE, WEIGHTS_FILE, Graph
+from anychip.graphs.walking import graphs_in, subgraphs
 
 
 def load_model(graph: Graph) -> onnx.ModelProto:
@@ -26,23 +27,10 @@ def load_model(graph: Graph) -> onnx.ModelProto:
     return model
 
 
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph itself, and the bodies of its loops and branches."""
-    yield graph
-    for node in graph.node:
-        yield from _bodies(node)
-
-
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for entry in node.attribute:
-        if entry.HasField("g"):
-            yield from graphs_in(entry.g)
-
-
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and every name that its bodies read."""
     names = list(node.input)
-    for body in _bodies(node):
+    for body in (inner for outer in subgraphs(node) for inner in graphs_in(outer)):
         names += [name for inner in body.node for name in inner.input]
         names += [output.name for output in body.output]
     return [name for name in names if name]

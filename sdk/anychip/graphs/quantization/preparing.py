@@ -15,7 +15,6 @@ from anychip.graphs.qonnx import is_qonnx
 from anychip.graphs.quantization.constants import fold_constants
 from anychip.graphs.quantization.editing import (
     Editor,
-    graphs_in,
     load_model,
     operator_of,
     set_attribute,
@@ -24,6 +23,7 @@ from anychip.graphs.quantization.editing import (
 from anychip.graphs.quantization.layers import layers_by_name
 from anychip.graphs.quantization.layouts import keep_channels_first
 from anychip.graphs.quantization.rewrites import simplify
+from anychip.graphs.walking import graphs_in
 
 _OPSET = 13  # the first with a scale for each channel
 _IR_VERSION = 7  # the one that came with that opset
