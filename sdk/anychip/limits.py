@@ -20,6 +20,7 @@ SHARDS = 20_000  # in a split, so that the manifest is within JSON_BYTES
 JSON_BYTES = 16 * MIB  # a timm config may list 21,843 class names
 YAML_BYTES = 1 * MIB
 DOCUMENT_DEPTH = 100
+SKIPPED_CLASSES = 100_000  # that a list of names leaves out. Each gets its number as its name.
 FORMULA_CHARACTERS = 10_000
 FORMULA_DEPTH = 100
 

@@ -73,8 +73,16 @@ def write_document(path: StrPath, data: dict[str, Any]) -> None:
         yaml.representer.sort_base_mapping_type_on_output = False
         yaml.dump(data, stream)
         text = stream.getvalue()
+    content = text.encode()
+    limit = limits.JSON_BYTES if _is_json(path) else limits.YAML_BYTES
+    if len(content) > limit:  # It could not be read back.
+        advice = "Shorten its lists." if _is_json(path) else "Save it as .json, which holds more."
+        raise FileError(
+            f"{path} would have {len(content):,} bytes, and the limit for its kind is {limit:,}. "
+            f"{advice}"
+        )
     with atomic_write(path) as file:
-        file.write(text.encode())
+        file.write(content)
 
 
 def _is_json(path: StrPath) -> bool:

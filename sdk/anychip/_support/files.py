@@ -22,6 +22,10 @@ def path_text(path: StrPath) -> str:
     name = os.fsdecode(path)
     if "\0" in name:
         raise ArgumentError(f"{name[:80]!r} is no path: it has a NUL character.")
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{name[:80]!r} is no path on this system: {error.reason}.") from None
     return name
 
 

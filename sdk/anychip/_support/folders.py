@@ -19,7 +19,7 @@ class NoSuchSplit(FileError):
 
 def dataset_path(path: StrPath) -> Path:
     dataset = Path(os.path.expanduser(path_text(path)))
-    if not dataset.exists():
+    if not os.path.exists(dataset):
         raise FileError(f"There is no dataset at {dataset}. Check the path.")
     return dataset
 

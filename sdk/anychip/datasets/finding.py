@@ -52,7 +52,7 @@ class Survey:
 
     @classmethod
     def of(cls, path: Path) -> "Survey":
-        if not path.is_dir():
+        if not os.path.isdir(path):
             return cls(path, {_format_of_file(path): path})
         root = _unwrapped(path)
         above = root.absolute().parent
@@ -96,7 +96,7 @@ class Survey:
 
     def read(self, format: Format, split: str | None) -> Dataset:
         """By default the validation split, or else the test split, or all if it has no splits."""
-        if self.root.is_file() and self.root.suffix.lower() not in _YAML:
+        if os.path.isfile(self.root) and self.root.suffix.lower() not in _YAML:
             if split is not None:
                 raise ArgumentError(f"{self.root} is one split already. Leave the split out.")
             return self._read(format, None)
@@ -151,7 +151,7 @@ _READERS: Mapping[Format, Callable[[Path, str | None], Labelled]] = {
 
 def is_dataset(path: Path) -> bool:
     """Whether it is a folder, or a file that describes a dataset, and so no file of arrays."""
-    return path.is_dir() or path.suffix.lower() in (*_BY_SUFFIX, ".txt")
+    return os.path.isdir(path) or path.suffix.lower() in (*_BY_SUFFIX, ".txt")
 
 
 def _format_of_file(path: Path) -> Format:
@@ -220,7 +220,7 @@ def _peek(file: Path) -> bytes:
     if not file.is_file():
         return b""
     with open_for_reading(file) as opened:
-        return opened.read(_PEEK_BYTES).lower()
+        return opened.read(_PEEK_BYTES).lower().replace(b"\0", b"")  # which UTF-16 has
 
 
 def _is_coco(file: Path) -> bool:

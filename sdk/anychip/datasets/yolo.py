@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -138,7 +139,7 @@ def _paths_in_description(file: Path, names: Sequence[str]) -> tuple[list[Any], 
         # `path` is often another machine's, and Roboflow writes a spare "../".
         tried = [file.parent / str(description.get("path") or "") / name, file.parent / name]
         tried.append(file.parent / name.removeprefix("../"))
-        if place := next(filter(Path.exists, tried), None):
+        if place := next(filter(os.path.exists, tried), None):
             places.append(place)
     if places and len(places) < len(listed):
         raise FileError(f"{file} lists {value}, and not all of them exist. Mend it there.")
@@ -151,8 +152,8 @@ def _image_paths(place: Path) -> list[Path]:
     index = Index(images_under(place.parent))
     paths = []
     for number, line in lines_of(place):
-        named = place.parent / line
-        path = named if named.is_file() else index.find(line)
+        named = place.parent / line  # Path.is_file would raise for another user's folder.
+        path = named if os.path.isfile(named) else index.find(line)
         if not path:
             raise FileError(f"{place}, line {number}: there is no image {line!r}.")
         paths.append(path)

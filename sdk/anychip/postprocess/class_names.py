@@ -6,9 +6,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from anychip import limits
 from anychip._support.checks import brief
 from anychip._support.documents import read_document, read_lines
 from anychip._support.files import StrPath, path_text
+from anychip._support.spelling import spelling
 from anychip.errors import Error, FileError
 
 _INDEX = r"(?P<index>\d{1,7})(?:\.0)?"  # Spreadsheets write whole numbers with a point.
@@ -65,6 +67,11 @@ def _by_index(pairs: list[tuple[int, str]], path: StrPath, error: type[Error]) -
         if index in names:
             raise error(f"{path} names class {index} twice. Keep one.")
         names[index] = name
+    if max(names) + 1 - len(names) > limits.SKIPPED_CLASSES:
+        raise error(
+            f"{path} has {len(names):,} names, with numbers up to {max(names):,}, and may skip at "
+            f"most {limits.SKIPPED_CLASSES:,}. Number the classes as the model does."
+        )
     return [names.get(index) or str(index) for index in range(max(names) + 1)]
 
 
@@ -138,7 +145,7 @@ def _from_table(lines: list[str]) -> list[tuple[int, str]] | None:
         for separator in ",;\t|":
             spaced = (f"{line} " for line in lines[start:])  # A quoted cell may run over lines.
             rows = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in next(rows)]
+            header = list(map(spelling, next(rows)))
             indices = [i for i, cell in enumerate(header) if cell in _INDEX_COLUMNS]
             names = [header.index(cell) for cell in _NAME_COLUMNS if cell in header]
             if indices and names:

@@ -125,6 +125,8 @@ class Reader:
             given = array_files.read_arrays(path, "Save it with numpy.save.")
             if len(given) == len(self.runner.inputs) == 1:  # Its name says nothing then.
                 (given,) = given.values()
+        if isinstance(given, np.ndarray) and not _holds_numbers(given):
+            raise InputError(f"{path} holds {given.dtype}. Save the model's inputs as numbers.")
         yield from self._from_inputs((given,), path)
 
     def _length(self, video: Video) -> int | None:

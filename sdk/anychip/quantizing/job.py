@@ -1,14 +1,12 @@
 """The steps from a float bundle and its calibration to verified ranges."""
 
-import tempfile
 import timeit
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 
 import attrs
 
 from anychip._support.device_spec import is_local_cpu
-from anychip._support.files import StrPath, using_scratch
+from anychip._support.files import StrPath
 from anychip._support.progress import progress
 from anychip._support.progress_bar import bar
 from anychip.bundles.bundle import Bundle
@@ -23,7 +21,7 @@ from anychip.quantizing.measures.choosing import measure_for
 from anychip.quantizing.measures.raw import RawMeasure
 from anychip.quantizing.observing import Observations, observe
 from anychip.quantizing.report import Summary
-from anychip.quantizing.samples import Split, Store
+from anychip.quantizing.samples import Split, empty_split
 from anychip.quantizing.scores import with_scores
 from anychip.quantizing.search import Labels, Search, Verdict
 from anychip.quantizing.trials import Exam, Trials
@@ -49,11 +47,7 @@ class Job:
 
     def run(self, calibration: Calibration) -> tuple[Quantization, Summary]:
         reference = runner_of(self.cpu.load(self.original))
-        with ExitStack() as stack:
-            with using_scratch("keep the calibration"):
-                file = stack.enter_context(tempfile.TemporaryFile())
-            split = Split(Store(file), Store(file))
-            shown = stack.enter_context(bar())
+        with empty_split() as split, bar() as shown:
             reading = shown.add_task("Inputs", total=None)
             samples = Reader(self.cpu, reference).read(calibration)
             counted = _counted(samples, lambda: shown.advance(reading))

@@ -1,8 +1,11 @@
 """Parts the calibration into inputs that set the ranges and inputs that only judge."""
 
 import hashlib
+import io
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import attrs
@@ -42,7 +45,9 @@ class Store:
         with using_scratch("keep the calibration"):
             self._entries.append((self.file.seek(0, os.SEEK_END), list(sample.arrays)))
             for array in sample.arrays.values():
-                np.save(self.file, array, allow_pickle=False)
+                np.save(stored := io.BytesIO(), array, allow_pickle=False)
+                self.file.write(stored.getbuffer())  # NumPy's own write can miss a full disk.
+            self.file.flush()
 
     def first(self, count: int) -> "Store":
         return Store(self.file, self._entries[:count])
@@ -76,6 +81,18 @@ class Split:
             self.observed += 1
             yield sample
         variety.check()
+
+
+@contextmanager
+def empty_split() -> Iterator[Split]:
+    """Its inputs are kept in a temporary file until the block ends."""
+    with using_scratch("keep the calibration"):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield Split(Store(file), Store(file))
+    finally:
+        with suppress(OSError):  # On a full disk it tries again to write what is left.
+            file.close()
 
 
 @attrs.define

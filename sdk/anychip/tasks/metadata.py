@@ -74,6 +74,8 @@ def _read(metadata: Mapping[str, str], graph: Graph) -> Description:
         {"format": format, "names": names, "keypoint_shape": _literal(metadata, "kpt_shape")}
     )
     sides = whole_numbers("imgsz", _literal(metadata, "imgsz") or 640)
+    if not sides:
+        raise ValueError("its imgsz is empty")
     image = ImageInput.of(graph.signature)
     return Description(task, image.recipe(steps, Size(sides[-1], sides[0])) if image else None)
 

@@ -68,3 +68,21 @@ def test_several_formats_or_the_wrong_one_are_named(tmp_path):
         read(tmp_path, BOX_FORMATS)
     with pytest.raises(anychip.FileError, match="no format that anychip reads"):
         read(images(tmp_path / "loose", "a"))
+
+
+@pytest.mark.parametrize(("make", "format"), [(voc, "voc"), (coco, "coco")])
+def test_labels_in_utf_16_are_recognised(tmp_path, make, format):
+    make(tmp_path)
+    for file in [*tmp_path.rglob("*.xml"), *tmp_path.rglob("*.json")]:
+        file.write_text(file.read_text(), "utf-16")
+    assert read(tmp_path) == (format, None, 3)
+
+
+def test_a_path_that_the_system_refuses_to_look_at_is_another_machines(tmp_path):
+    """A name that is too long stands in for another user's folder, which root could read."""
+    foreign = "/" + "x" * 300
+    images(tmp_path, "images/a")
+    write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.2 0.2")
+    write(tmp_path / "val.txt", f"{foreign}/images/a.png")
+    write(tmp_path / "data.yaml", f"path: {foreign}\nval: val.txt\nnames: [cat]")
+    assert read(tmp_path) == ("yolo", "val", 1)

@@ -181,3 +181,9 @@ def test_nan_inside_the_float_model_names_the_input_and_the_layer():
     graph = "(float[N, 16] x) => (float[N, 16] y) { root = Sqrt(x) y = MatMul(root, w) }"
     with pytest.raises(anychip.ModelError, match=r"calibration\[\d+\].* layer 'y' .* NaN"):
         anychip.quantize(networks.parse(graph, w=np.eye(16, dtype="f4")), ROWS)
+
+
+def test_a_file_of_text_is_not_taken_for_images(tmp_path):
+    np.save(tmp_path / "rows.npy", np.full((20, 16), "0.5"))
+    with pytest.raises(anychip.InputError, match=r"rows\.npy holds <U3"):
+        anychip.quantize(nearest_centre(), tmp_path / "rows.npy")

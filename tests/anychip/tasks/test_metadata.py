@@ -68,6 +68,7 @@ def test_metadata_is_not_read_unasked():
         (exported((1, 7, CELLS), {"names": "exit(1)"}), "auto", "metadata .* cannot be read"),
         (exported((1, 7, CELLS), {"names": "'/etc/hosts'"}), "auto", "metadata .* cannot be read"),
         (exported((1, 7, CELLS), {"names": "[" * 9999}), "auto", "metadata .* cannot be read"),
+        (exported((1, 7, CELLS), {"imgsz": "' '"}), "auto", "metadata .* cannot be read"),
         (exported((1, 11, CELLS), POSE), "ssd", "metadata says yolov8-pose"),
     ],
 )

@@ -60,3 +60,17 @@ def test_tensorflows_label_map(tmp_path):
         "item { id: 3 name: 'stop sign' }\n"
     )
     assert Task("ssd", names=tmp_path / "map.pbtxt").names == ("0", "person", "2", "stop sign")
+
+
+def test_a_wild_class_number_is_refused():
+    assert len(Task("ssd", names={100_000: "last"}).names) == 100_001
+    with pytest.raises(anychip.ArgumentError, match="1,440,764, and may skip at most 100,000"):
+        Task("classify", names={0: "goldfish", 1440764: "tench"})
+
+
+def test_a_task_that_could_not_be_read_back_is_not_saved(tmp_path):
+    task = Task("classify", names=[str(number) * 500 for number in range(1000)])
+    with pytest.raises(anychip.FileError, match=r"limit for its kind is 1,048,576.*\.json"):
+        task.save(tmp_path / "task.yaml")
+    task.save(tmp_path / "task.json")
+    assert (Task.load(tmp_path / "task.json"), len(list(tmp_path.glob("task.*")))) == (task, 1)
