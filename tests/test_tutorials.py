@@ -24,8 +24,8 @@ from tests.helpers import ROOT
 TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
 BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?^```(?P<kind>\w+)\n(?P<text>.*?)^```", re.M | re.S)
 NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
-# Lines whose numbers change from run to run: timings, and a free port
-VARIES = re.compile(r"Time for an input|Images a second|passed in|127\.0\.0\.1:")
+# Timings and a free port change. So does an estimated drop, which `quantize` holds to its limit.
+VARIES = re.compile(r"Time for an input|Images a second|passed in|Estimated drop|127\.0\.0\.1:")
 END_OF_BLOCK = "<end of block>"
 
 
