@@ -13,7 +13,11 @@ from anychip.errors import ArgumentError
 
 KeyPath = tuple[str, ...]
 # Each is a real section, which a run may have no use for.
-_LOOKALIKES = {"preprocessing": "postprocessing", "postprocessing": "preprocessing"}
+_LOOKALIKES = {
+    "preprocessing": "postprocessing",
+    "postprocessing": "preprocessing",
+    "quantization": "quantization_aware",
+}
 
 
 class Keys(Mapping[str, Any]):
