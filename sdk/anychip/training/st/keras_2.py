@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import h5py  # type: ignore[import-untyped]
+import h5py
 
 from anychip._support.checks import first_line
 from anychip._support.files import using_scratch
