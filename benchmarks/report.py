@@ -17,6 +17,14 @@ from anychip_cpu import int8
 from benchmarks.harness import Result
 
 _PEERS = ("numpy", "pillow", "opencv-python-headless", "simplejpeg", "onnxruntime")
+HEADERS = ("Case", "Peer", "Ours", "Theirs", "Result", "Quartiles", "Target")
+# How each measure's figure and its target are written.
+_FORMS = {
+    "speedup": ("{:.2f}x its speed", "≥ {:.3g}x"),
+    "ratio": ("{:.3f}x theirs", "≤ {:.3g}x"),
+    "added": ("{:+.1f} µs", "≤ {:g} µs"),
+    "count": ("{:g}", "≤ {:g}"),
+}
 
 
 def machine() -> dict[str, Any]:
@@ -39,28 +47,26 @@ def as_json(results: Sequence[Result]) -> dict[str, Any]:
 
 
 def as_table(results: Sequence[Result]) -> Table:
-    headers = ("Case", "Peer", "Ours", "Theirs", "Result", "Quartiles", "Target", "Met")
-    table = Table(*headers, box=box.MARKDOWN)
+    table = Table(*HEADERS, box=box.MARKDOWN)
     for result in results:
-        measure, bound = result.target.measure, result.target.bound
-        form = {"speedup": "{:.2f}x faster", "ratio": "{:.3f}x theirs", "added": "{:+.1f} us"}
-        limit = {"speedup": ">= {:.3g}x", "ratio": "<= {:.3g}x", "added": "<= {:g} us"}
-        form["count"], limit["count"] = "{:g}", "<= {:g}"
-        timed = measure != "count"
-        table.add_row(
-            result.case,
-            result.peer,
-            _amount(result.ours, result.unit) * timed,
-            _amount(result.theirs, result.unit) * timed,
-            form[measure].format(result.figure),
-            "{:.2f} to {:.2f}".format(*result.spread) * timed,
-            "" if bound is None else limit[measure].format(bound),
-            {True: "yes", False: "NO", None: ""}[result.met],
-        )
+        table.add_row(*cells(result))
     return table
 
 
-def _amount(value: float, unit: str) -> str:
+def cells(result: Result) -> list[str]:
+    measure, bound = result.target.measure, result.target.bound
+    figure, limit = _FORMS[measure]
+    times, quartiles = ["", ""], ""
+    if measure != "count":
+        times = [amount(value, result.unit) for value in (result.ours, result.theirs)]
+        quartiles = "{:.2f} to {:.2f}".format(*result.spread)
+    target = "" if bound is None else limit.format(bound)
+    if result.met is False:
+        target += ", missed"
+    return [result.case, result.peer, *times, figure.format(result.figure), quartiles, target]
+
+
+def amount(value: float, unit: str) -> str:
     if unit == "bytes":
         return f"{value / 2**20:.0f} MiB"
-    return f"{value * 1e6:.1f} us" if value < 1e-4 else f"{value * 1e3:.2f} ms"
+    return f"{value * 1e6:.1f} µs" if value < 1e-4 else f"{value * 1e3:.2f} ms"

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import plot, report
+from benchmarks import pages, report
 from benchmarks.harness import Peer, Result, Target, race
 from benchmarks.images import same_levels
 from tests.helpers import ROOT, python
@@ -41,8 +41,16 @@ def test_every_image_path_agrees_with_its_peers():
     assert len({result["case"] for result in document["results"]}) == 6
 
 
-def test_the_plot_puts_misses_left_of_the_target():
-    targets = [Target("speedup", 8), Target("ratio", 0.5), Target("speedup")]
-    results = [Result.of("case", "peer", each, [1, 1], [4, 4]) for each in targets]
-    (axes,) = plot.chart(report.as_json(results)["results"]).axes
-    assert [line.get_xdata()[0] for line in axes.lines if line.get_marker() == "o"] == [0.5, 2]
+def test_a_headline_is_against_the_fastest_peer_that_does_the_whole_job():
+    peers = {"slow": ("speedup", 9), "fast": ("speedup", 2), "a part": ("ratio", 1)}
+    results = [
+        Result.of(case, peer, Target(measure), [1, 1], [time, time])
+        for case in pages.HEADLINES.values()
+        for peer, (measure, time) in peers.items()
+    ]
+    assert pages.headline_table(pages.headlines(results)).count("| fast | 2.00x |") == 12
+
+
+def test_the_full_table_marks_a_miss():
+    result = Result.of("case", "peer", Target("speedup", 8), [1, 1], [4, 4])
+    assert report.cells(result)[-3:] == ["4.00x its speed", "4.00 to 4.00", "≥ 8x, missed"]
