@@ -35,7 +35,7 @@ def measure(
     seconds: float,
     videos: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """One backend's entry in the report, whose keys docs/guides/bench.md lists.
+    """One backend's entry in the report, whose keys docs/reference/formats.md lists.
 
     `videos` are those of the paths that are videos.
     """

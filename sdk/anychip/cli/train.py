@@ -89,6 +89,8 @@ def command(
         custom=project.custom,
         reported=project.reported,
         class_names=project.splits.classes,
+        # With either option, the export is not of the inputs that the run knows.
+        check_export=not (no_compile or project.compile_options.keys() & {"example", "preprocess"}),
     )
     if not run.is_first_process:
         return

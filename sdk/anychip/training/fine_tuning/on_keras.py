@@ -14,7 +14,7 @@ import numpy as np
 from anychip._support.checks import first_line
 from anychip._support.files import using_scratch
 from anychip.errors import Error, FileError
-from anychip.training.fine_tuning import start
+from anychip.training.fine_tuning import keras_2, start
 from anychip.training.fine_tuning.layers import Layer, Layers
 from anychip.training.fine_tuning.start import Match
 
@@ -31,8 +31,11 @@ def load_model(path: Path) -> Any:
     version = tuple(int(part) for part in keras.__version__.split(".")[:3] if part.isdigit())
     if path.suffix == ".h5" and version < _SAFE_WITH_H5:
         raise FileError(f"This Keras would run any code that {path} holds. Upgrade it.")
-    with _reading(path):
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    with using_scratch("read the starting model"):
+        scratch = tempfile.TemporaryDirectory()
+    with scratch, _reading(path):
+        readable = keras_2.readable(path, Path(scratch.name))
+        model = keras.saving.load_model(readable, compile=False, safe_mode=True)
     for layer in model._flatten_layers():  # A flag that does not change is not passed down.
         layer.trainable = True
     return model

@@ -39,19 +39,24 @@ class DetectorLoss:
             cells = self._cells[rows.shape[1]].to(rows.device)
             image, cell, box = assign(cells, truths)
             true = truths[image, box]
-            middles, sides = rows[image, cell, :4].split(2, dim=1)
+            middles, sides = rows[image, cell, :4].chunk(2, dim=1)
             found = torch.cat([middles - sides / 2, middles + sides / 2], dim=1)
             iou, giou = overlaps(found, true[:, 1:])
 
+            # Every box counts the same, though a small one has fewer cells.
+            _, owner, counts = (image * truths.shape[1] + box).unique(False, True, True)
+            shares = counts.float().mean() / counts[owner]
+
             # A score learns how well its box fits, so that the best box survives suppression.
             scores = rows[..., 4:]
-            wanted = torch.zeros_like(scores)
-            wanted[image, cell, true[:, 0].long()] = iou.detach()
+            wanted, weights = torch.zeros_like(scores), torch.ones_like(scores)
+            places = image, cell, true[:, 0].long()
+            wanted[places], weights[places] = iou.detach(), shares
             scores = scores.nan_to_num().clamp(_TINY, 1 - _TINY)  # torch raises on NaN.
-            errors = functional.binary_cross_entropy(scores, wanted, reduction="none")
+            errors = functional.binary_cross_entropy(scores, wanted, weights, reduction="none")
             count = max(len(cell), 1)
             classes = (errors * (scores - wanted).square()).sum() / count
-            boxes = (1 - giou).sum() / count
+            boxes = (shares * (1 - giou)).sum() / count
         return {"loss": classes + _BOX_WEIGHT * boxes, "box_loss": boxes, "class_loss": classes}
 
 

@@ -2,16 +2,11 @@
 
 import importlib.util
 import os
-import shutil
-import tempfile
-import weakref
-from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
 from anychip._support.checks import choice
-from anychip._support.files import using_scratch
 from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError, ModelError, UnavailableError
 from anychip.training.config.fields import as_number
@@ -97,8 +92,6 @@ class KerasClassifier:
         is_asked = any(keys.peek(path) is not None for path in paths)
         is_pretrained = is_asked and wants_pretrained(keys)
         start = Start.of(keys)
-        if start and start.path.is_file():
-            keys.put(start.key, self._readable(start).absolute())
         return on_keras.with_new_head(
             self.application,
             {**self.arguments, "input_shape": input_shape(keys)},
@@ -115,7 +108,7 @@ class KerasClassifier:
 
         start = Start.take(self.keys)
         assert start
-        self._loaded = on_keras.load(self._readable(start))
+        self._loaded = on_keras.load(start.file(""))
         self.keys.put(start.key, None)  # The model has those weights now.
         shape, outputs = self._loaded.input_shape[1:], self._loaded.output_shape[1:]
         if outputs not in ((classes,), (1,) if classes == 2 else None):
@@ -127,15 +120,6 @@ class KerasClassifier:
         self._is_binary = outputs == (1,)
         if all(shape):
             self.keys.set_default(shape, *INPUT_SHAPE)
-
-    def _readable(self, start: Start) -> Path:
-        """A copy lasts as long as this object, since `fit` may be the one to read it."""
-        from anychip.training.st import keras_2
-
-        with using_scratch("read the starting model"):
-            scratch = tempfile.mkdtemp()
-        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        return keras_2.readable(start.file(""), Path(scratch))
 
     def _dropout(self) -> float | None:
         value = self.keys.take("training.dropout", "model.dropout", "training.model.dropout")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,8 +23,21 @@ def invoke(command, *arguments):
     return done
 
 
-def test_bccd(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(folder := ROOT / "examples/bccd")
+@pytest.mark.slow
+def test_bccd(tmp_path):
+    root = datasets.drawn_at_random(tmp_path / "cells", 10)
+    small = ["training.epochs=1", "model.pretrained=false"]
+    done = invoke(
+        main,
+        *("train", ROOT / "examples/bccd/config.yaml", "--dataset", root, "-o", tmp_path / "run"),
+        *(f"--set={each}" for each in small),
+    )
+    assert "val_map" in done.stdout
+    assert anychip.Bundle.load(tmp_path / "run/model.anychip").task.names == datasets.NAMES
+
+
+def test_a_keras_detector_with_its_own_decoder_trains_at_three_sizes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(folder := Path(__file__).parent / "keras_detector")
     monkeypatch.setattr(datasets, "NAMES", ("RBC", "WBC"))
     root = datasets.drawn_at_random(tmp_path / "cells", 12)
     for split, rows in {"train": range(8), "val": (8, 9), "test": (10, 11)}.items():

@@ -1,4 +1,4 @@
-"""ST's .h5 files, which Keras 2 wrote, in a form that Keras 3 reads."""
+"""The .h5 files that Keras 2 wrote, as ST's are, in a form that Keras 3 reads."""
 
 import json
 import shutil
