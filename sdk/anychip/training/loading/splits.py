@@ -174,7 +174,7 @@ def _reader(kind: object) -> Reader:
         "folders": read_folders,
         "npz": _read_npz,
     }
-    name = spelling(kind).replace(" ", "_").removesuffix("_format")
+    name = spelling(kind).removesuffix("_format")
     name = name.removeprefix("pascal_").removeprefix("darknet_")
     return readers[choice("dataset format", name, readers)]
 

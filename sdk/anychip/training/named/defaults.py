@@ -80,8 +80,8 @@ FOR_DETECTOR = Defaults(
     pictures=4000,
     fewest_epochs=10,
     batch_size=8,
-    rate=2e-3,
-    backbone_factor=0.25,
+    rate=5e-3,
+    backbone_factor=0.2,
     augmentation=_LIGHT | {"random_mosaic": {"change_rate": 0.3}} | _moves(zoom=0.25, shift=0.1),
     format="yolov8",
 )

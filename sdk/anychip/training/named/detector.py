@@ -62,9 +62,9 @@ def decode(levels: list[tuple[Tensor, Tensor]]) -> Tensor:
     parts = []
     for (boxes, scores), stride in zip(levels, STRIDES, strict=True):
         cells = centres(*boxes.shape[2:]).to(boxes.device)
-        offsets, logs = torch.split(boxes.float().flatten(2), 2, dim=1)
-        middles = (offsets + cells) * stride
-        sides = logs.clamp(max=_LARGEST_LOG).exp() * (_FIRST_SIDE * stride)
+        values = boxes.float().flatten(2)
+        middles = (values[:, :2] + cells) * stride
+        sides = values[:, 2:].clamp(max=_LARGEST_LOG).exp() * (_FIRST_SIDE * stride)
         parts.append(torch.cat([middles, sides, scores.float().flatten(2).sigmoid()], dim=1))
     return torch.cat(parts, dim=2)
 

@@ -44,8 +44,9 @@ class DetectorLoss:
             iou, giou = overlaps(found, true[:, 1:])
 
             # Every box counts the same, though a small one has fewer cells.
-            _, owner, counts = (image * truths.shape[1] + box).unique(False, True, True)
-            shares = counts.float().mean() / counts[owner]
+            owners = image * truths.shape[1] + box
+            counts = torch.bincount(owners)
+            shares = counts[counts > 0].float().mean() / counts[owners]
 
             # A score learns how well its box fits, so that the best box survives suppression.
             scores = rows[..., 4:]

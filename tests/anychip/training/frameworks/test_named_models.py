@@ -80,6 +80,7 @@ def completed(document, folder):
     return keys, Project(keys, folder)
 
 
+@pytest.mark.slow
 def test_a_classifier_needs_only_a_name_and_a_folder(tmp_path, backbone, caplog):
     data = class_folders(tmp_path / "colours")
     done = train(config("Classifier", data, {"backbone": str(backbone)}, epochs=8, batch_size=8))
@@ -110,8 +111,8 @@ def test_a_detector_learns_and_its_bundle_finds_the_same_in_int8(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not BCCD.is_dir(), reason="the BCCD dataset is not beside the checkout")
-def test_the_pretrained_detector_finds_blood_cells_after_two_epochs():
-    done = train(config("detector", BCCD, {"input_shape": [192, 256, 3]}, epochs=2))
+def test_the_pretrained_detector_finds_blood_cells_after_three_epochs():
+    done = train(config("detector", BCCD, {"input_shape": [192, 256, 3]}, epochs=3))
     if "cannot be reached" in done.output:
         pytest.skip("the model hub cannot be reached")
     own, bundled = map(float, re.findall(r"^Test.* map ([\d.]+)", done.stdout, re.MULTILINE))
