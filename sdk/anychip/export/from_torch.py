@@ -4,13 +4,15 @@ import importlib.util
 import logging
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from anychip._support.explaining import explaining
@@ -24,6 +26,10 @@ OpenAxes = Mapping[str, Sequence[int]]  # by the name of the argument
 
 _OPSET = 18  # the oldest that torch's exporter writes directly, and so the most portable
 _tracing_lock = threading.Lock()  # Tracing changes state that all of torch shares.
+_POOLED_AXES: dict[Callable[..., Any], tuple[int, ...]] = {
+    functional.adaptive_avg_pool1d: (-1,),
+    functional.adaptive_avg_pool2d: (-1, -2),
+}
 
 
 def export(module: torch.nn.Module, example: object) -> Export:
@@ -89,7 +95,7 @@ def _trace(
     for name, axes in open_axes.items():
         shapes[example.kwargs[name]] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     advice = "Check that it does not branch on a tensor's values."
-    with explaining(f"torch cannot export {type(module).__name__}", advice):
+    with explaining(f"torch cannot export {type(module).__name__}", advice), _PoolingAsMean():
         arguments = module, example.args, example.kwargs
         return torch.onnx.export(
             module,
@@ -101,6 +107,25 @@ def _trace(
             opset_version=_OPSET,
             verbose=False,
         )
+
+
+class _PoolingAsMean(TorchFunctionMode):
+    """Trace a global average pool as the mean that it is.
+
+    On a channels-last tensor, torch follows the mean with `as_strided`. That is exported as a
+    gather from the flattened batch, which hides that the batch's rows are independent.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        axes = _POOLED_AXES.get(func)
+        if axes and len(args) == 2:
+            tensor, size = args
+            sides = size if isinstance(size, Sequence) else [size]
+            if all(isinstance(side, int) and side == 1 for side in sides):
+                return tensor.mean(axes, keepdim=True)
+        return func(*args, **(kwargs or {}))
 
 
 def _has_lost_the_batch(program: Any, result: Any, doubled: Any) -> bool:

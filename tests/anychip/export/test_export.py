@@ -84,3 +84,21 @@ def test_attention_keeps_its_open_batch(device):
     x = torch.randn(3, 5, 8, generator=torch.Generator().manual_seed(0))
     model = device.load(nn.Sequential(module, nn.Flatten(), nn.Tanh()), example=x[:1])
     np.testing.assert_allclose(model(x)[0], module(x).flatten(1).tanh().detach(), atol=1e-4)
+
+
+class PooledTokens(nn.Module):
+    """As in Swin's head."""
+
+    def forward(self, x):
+        tokens = x.flatten(2).transpose(1, 2).contiguous()
+        return nn.functional.adaptive_avg_pool1d(tokens.transpose(1, 2), 1)
+
+
+@pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool2d(1), PooledTokens()])
+def test_pooling_a_channels_last_tensor_keeps_the_rows_independent(device, pool):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), pool, nn.Flatten())
+    module.to(memory_format=torch.channels_last)
+    x = torch.randn(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    model = device.load(module, example=x[:1])
+    assert model.signature.rows == "independent"
+    np.testing.assert_allclose(model(x)[0], module(x).detach(), atol=1e-5)
