@@ -40,8 +40,7 @@ def require(module: str, extra: str) -> Any:
     except (ImportError, OSError) as error:
         hint = f" {SIMULATOR_HINT}" if extra == "cuda" else ""
         raise UnavailableError(
-            f"{module} does not import ({error}). In anychip's folder, run: "
-            f"pip install '.[{extra}]'.{hint}"
+            f"{module} does not import ({error}). Run: pip install 'anychip[{extra}]'.{hint}"
         ) from error
 
 

@@ -89,7 +89,7 @@ def test_a_missing_driver_is_explained(mocker):
 
 def test_a_missing_triton_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(anychip.UnavailableError, match=r"pip install '\.\[cuda-sim\]'"):
+    with pytest.raises(anychip.UnavailableError, match=r"pip install 'anychip\[cuda-sim\]'"):
         anychip.open("cuda-sim")
 
 

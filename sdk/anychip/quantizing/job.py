@@ -157,11 +157,12 @@ class Job:
         if not summary.scores:
             remedies.append("labelled data, which measures the drop")
         advice = "".join(f"{remedy}; " for remedy in remedies)
+        notes = "".join(f" {warning}" for warning in summary.warnings)
         return AccuracyError(
             f"{self.graph.name} cannot be quantised to {self.bits} bits for "
             f"{self.backend.spec.name} within max_drop={self.max_drop:g}. The closest was a drop "
             f"of {closest}, with {len(summary.float_layers)} of its {summary.layers} layers in "
-            f"float. Try {advice}or training that is aware of quantisation.",
+            f"float. Try {advice}or training that is aware of quantisation.{notes}",
             verdict.drop,
         )
 

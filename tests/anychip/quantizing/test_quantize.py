@@ -132,6 +132,8 @@ def test_a_detector_keeps_its_head_in_float_and_its_task(device):
     model = networks.parse(graph, w1=w1, w2=w2, rows=rows * np.float32(0.2) ** (rows < 1))
     bundle = anychip.quantize(model, noise(12, 48, 64, 3), task="yolov8")
     assert "finds almost nothing" in bundle.notes[0]
+    with pytest.raises(anychip.AccuracyError, match="finds almost nothing"):
+        anychip.quantize(model, noise(12, 48, 64, 3), task="yolov8", bits=2, max_drop=1e-12)
 
 
 @pytest.mark.parametrize(("seconds", "is_noted"), [((2, 1), False), ((1, 1), True)])

@@ -50,7 +50,8 @@ def claim(folder: Path, *, overwrite: bool = False, resume: bool = False) -> Non
     old = _files_of_run(folder)
     if old and not (overwrite or resume):
         raise FileError(
-            f"{folder} holds an earlier run. Name another, or ask to resume or to overwrite it."
+            f"{folder} holds an earlier run. Name another folder, or pass --resume or --overwrite "
+            "(in Python, resume=True or overwrite=True)."
         )
     for path in old:
         check_replaceable(path)
