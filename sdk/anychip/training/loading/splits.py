@@ -124,11 +124,11 @@ class Splits:
         if train is None and not train_path:
             if read(None, "val") is not None or read(None, "test") is not None:
                 raise FileError(
-                    f"{root} has a split to hold out, but no train split. "
+                    f"{root} has a validation or test split, but no train split. "
                     "Name that with dataset.training_path."
                 )
             if root and root.is_dir():
-                _log.warning("%s has no train split, so all that is in it counts as one.", root)
+                _log.warning("%s has no splits, so the run takes all that is in it.", root)
             train = read(root, "")
         if isinstance(train, DetectionData):
             classes = train.classes or classes

@@ -56,8 +56,9 @@ class NamedModel:
             recipe = recipes.for_classifier(splits.train)
             settings = defaults.FOR_CLASSIFIER
         else:
-            recipe = recipes.of_hub_model(Configs.of(self._repository(self.name)))
-            settings = defaults.FOR_HUB_MODEL
+            configs = Configs.of(self._repository(self.name))
+            recipe = recipes.of_hub_model(configs)
+            settings = defaults.for_hub_model(configs)
         recipes.complete(self.keys, recipe)
         settings.complete(self.keys, splits, wants_pretrained(self.keys))
 

@@ -1,16 +1,19 @@
 """How a named model is trained, where the config does not say."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
+from anychip.hub.configs import Configs
 from anychip.training.config import Config
 from anychip.training.config.keys import Keys
 from anychip.training.loading.sources import as_examples
 from anychip.training.loading.splits import Splits
 
 _MOST_EPOCHS = 50
+_CONVOLUTIONAL = re.compile(r"resne[xs]?t|regnet|mobilenet|efficientnet|densenet")
 
 # Nothing mirrors a picture or changes a hue, as either may be what tells two classes apart.
 _LIGHT = {"random_brightness": {"factor": 0.1}, "random_contrast": {"factor": 0.2}}
@@ -74,8 +77,6 @@ FOR_CLASSIFIER = Defaults(
     backbone_factor=0.25,
     augmentation=_LIGHT | _moves(zoom=0.15, shift=0.05),
 )
-# A transformer forgets what it has learnt at the rate that suits a ResNet.
-FOR_HUB_MODEL = attrs.evolve(FOR_CLASSIFIER, batch_size=16, rate=1e-3, backbone_factor=0.03)
 FOR_DETECTOR = Defaults(
     pictures=4000,
     fewest_epochs=10,
@@ -85,3 +86,11 @@ FOR_DETECTOR = Defaults(
     augmentation=_LIGHT | {"random_mosaic": {"change_rate": 0.3}} | _moves(zoom=0.25, shift=0.1),
     format="yolov8",
 )
+
+
+def for_hub_model(configs: Configs) -> Defaults:
+    """A transformer forgets what it has learnt at the rate that suits a ResNet."""
+    family = str(configs.model.get("architecture", configs.model_type))
+    if _CONVOLUTIONAL.search(family) and "vit" not in family:
+        return attrs.evolve(FOR_CLASSIFIER, batch_size=16)
+    return attrs.evolve(FOR_CLASSIFIER, batch_size=16, rate=1e-3, backbone_factor=0.03)

@@ -148,6 +148,13 @@ def test_a_hub_model_keeps_its_weights_and_gets_a_new_head(kind, tmp_path):
     assert model(torch.zeros(2, 3, 48, 48)).shape == (2, 3)
 
 
+@pytest.mark.parametrize(("kind", "factor"), [("resnet", 0.25), ("vit", 0.03)])
+def test_a_transformer_is_fine_tuned_more_gently(kind, factor, tmp_path):
+    tiny_transformer(kind, tmp_path / "hub")
+    keys, _ = completed(config("hf:hub", class_folders(tmp_path / "colours")), tmp_path)
+    assert keys.peek("training.learning_rate_factors") == {"backbone": factor}
+
+
 @pytest.mark.slow
 def test_a_hub_classifier_trains_to_a_bundle_with_its_own_recipe(tmp_path):
     tiny_transformer("vit", tmp_path / "hub")
