@@ -13,6 +13,7 @@ import os
 import pathlib
 import signal
 import termios
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,6 +39,8 @@ class Server:
         """Until SIGINT or SIGTERM. `on_ready` gets the device options that reach it."""
         self._check_folder()
         logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each client that drops.
+        # asyncssh leaves these behind for a command that is still closing when the server stops.
+        warnings.filterwarnings("ignore", "coroutine 'Event.wait' was never", RuntimeWarning)
         asyncio.run(self._serve(on_ready))
 
     @property
