@@ -37,10 +37,9 @@ def for_detector(data: DetectionData) -> Preprocess:
     """The smallest input that holds each picture with a long side of 320."""
     sizes = np.array(_sizes(data), float)
     sides = (sizes / sizes.max(1, keepdims=True)).max(0) * _DETECTOR_SIDE
+    # With no antialiasing, which Ascend's scaler lacks, a camera's frames stay on the chip.
     width, height = (STRIDE * math.ceil(side / STRIDE) for side in sides)
-    return Preprocess(
-        width, height, fit="letterbox", antialias=True, mean=IMAGENET_MEAN, std=IMAGENET_STD
-    )
+    return Preprocess(width, height, fit="letterbox", mean=IMAGENET_MEAN, std=IMAGENET_STD)
 
 
 def for_classifier(data: Any) -> Preprocess:
