@@ -160,8 +160,6 @@ bool pack_portable(const Frames& frames, const Format& format, uint8_t* out) {
 #if defined(__x86_64__)
 #define AVX2 __attribute__((target("avx2")))
 
-constexpr size_t bytes_ahead = 4096;
-
 // Eight floats to a byte at once. It reads, and checks, up to eight values past the last frame.
 AVX2 bool floats_to_bits(const float* values, size_t count, size_t given, const Format& format,
                          uint8_t* __restrict out) {
@@ -182,9 +180,6 @@ AVX2 bool floats_to_bits(const float* values, size_t count, size_t given, const 
 #pragma GCC unroll 4
     for (const Byte& byte : bytes) {
       const __m256 eight = _mm256_loadu_ps(values + byte.first);
-      // This loop mostly waits for memory, and the processor's prefetcher stops at each page.
-      __builtin_prefetch(reinterpret_cast<const void*>(
-          reinterpret_cast<uintptr_t>(values + byte.first) + bytes_ahead));
       const __m256 is_one = _mm256_cmp_ps(eight, one, _CMP_EQ_OQ);
       right = _mm256_and_ps(right, _mm256_or_ps(is_one, _mm256_cmp_ps(eight, low, _CMP_EQ_OQ)));
       *out++ = _mm256_movemask_ps(is_one) & byte.own;
