@@ -24,7 +24,7 @@ HEADLINES = {
     "A 1080p JPEG to a 640x640 tensor": f"{_LETTERBOX}JPEG, exact",
     "1080p RGB to a 640x640 tensor, antialiased": f"{_LETTERBOX}RGB, antialiased",
     "1080p NV12 to a 640x640 tensor": f"{_LETTERBOX}NV12, in place",
-    "1080p RGB to a 224x224 bicubic crop": "1920x1080 to 224 crop: RGB, antialiased bicubic",
+    "500x375 RGB to a 224x224 bicubic crop": "500x375 to 224 crop: RGB, antialiased bicubic",
     "1080p H.264 to 640x640 tensors": "Video: a road at 4 Mbit/s, 1080p H.264 to 640x640",
     "A video to YOLOX's boxes, on two cores": "Streams: video to YOLOX results, on two cores",
     "A YOLOv8 output to boxes": "Results: an 84x8400 output to boxes, at confidence 0.25",
