@@ -72,7 +72,7 @@ def chart(chosen: dict[str, Result]) -> Figure:
     axes = figure.subplots()
     speeds = [result.figure for result in chosen.values()]
     bars = axes.barh(list(chosen), speeds, color="#2a6f97")
-    axes.bar_label(bars, fmt="{:.2f}x", padding=3, fontsize=9)
+    axes.bar_label(bars, fmt="{:.2f}x", padding=6, fontsize=9, backgroundcolor="white")
     axes.axvline(1, color="#c1121f", linewidth=1)
     axes.set(xlabel="Our speed, where the fastest peer's is 1", xlim=(0, 1.12 * max(speeds)))
     axes.invert_yaxis()

@@ -9,10 +9,12 @@ import attrs
 from anychip.hub.configs import Configs
 from anychip.training.config import Config
 from anychip.training.config.keys import Keys
+from anychip.training.detection import task_in
 from anychip.training.loading.sources import as_examples
 from anychip.training.loading.splits import Splits
 
 _MOST_EPOCHS = 50
+_CONFIDENCE = 0.4  # A focal loss leaves doubtful boxes above the usual 0.25.
 _CONVOLUTIONAL = re.compile(r"resne[xs]?t|regnet|mobilenet|efficientnet|densenet")
 
 # Nothing mirrors a picture or changes a hue, as either may be what tells two classes apart.
@@ -47,6 +49,7 @@ class Defaults:
         keys.set_default(self.augmentation, "data_augmentation")
         if self.format:
             keys.set_default(self.format, "postprocessing.format")
+            _set_bundles_confidence(keys)
         else:
             training("metrics", ["accuracy"])
         if Config.of(keys).optimizer is None:
@@ -67,6 +70,13 @@ class Defaults:
         if self.format and splits.val is not None:
             callbacks["ModelCheckpoint"] = {"monitor": "val_map"}
         return callbacks
+
+
+def _set_bundles_confidence(keys: Keys) -> None:
+    """Only the bundle's, since `confidence_thresh` would also cut the boxes behind the mAP."""
+    is_free = keys.peek("postprocessing.confidence_thresh") is None
+    if is_free and isinstance(keys.peek("compile"), Mapping | None) and (task := task_in(keys)):
+        keys.set_default(attrs.evolve(task, confidence=_CONFIDENCE), "compile.task")
 
 
 FOR_CLASSIFIER = Defaults(

@@ -33,7 +33,8 @@ def test_bccd(tmp_path):
         *(f"--set={each}" for each in small),
     )
     assert "val_map" in done.stdout
-    assert anychip.Bundle.load(tmp_path / "run/model.anychip").task.names == datasets.NAMES
+    task = anychip.Bundle.load(tmp_path / "run/model.anychip").task
+    assert (task.names, task.confidence, task.iou) == (datasets.NAMES, 0.4, 0.5)
 
 
 def test_a_keras_detector_with_its_own_decoder_trains_at_three_sizes(tmp_path, monkeypatch):

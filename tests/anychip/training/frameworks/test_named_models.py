@@ -231,6 +231,12 @@ def test_the_format_and_the_classes_are_found_from_the_folder(write, tmp_path):
     assert sum(len(image.boxes) for image in splits.train.images + splits.val.images) == 3
 
 
+def test_the_configs_confidence_replaces_the_detectors_own(tmp_path):
+    data = datasets.drawn_at_random(tmp_path / "pets", 5)
+    document = config("detector", data, postprocessing={"confidence_thresh": 0.1})
+    assert "task" not in completed(document, tmp_path)[1].compile_options
+
+
 def test_a_folder_with_two_formats_is_refused(tmp_path):
     datasets.voc(tmp_path / "pets", images="images")
     datasets.coco(tmp_path / "pets")
