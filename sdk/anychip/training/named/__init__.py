@@ -109,7 +109,8 @@ class NamedModel:
 
     def _recipe(self) -> Preprocess:
         recipe = recipe_of(self.keys, "nchw", None)
-        assert recipe
+        if not recipe:
+            raise ArgumentError("model.input_shape is empty. Give its sides, or remove it.")
         if (recipe.layout, recipe.dtype) != ("nchw", "float32"):
             raise ArgumentError(
                 f"{self.name} takes float32 in the layout nchw. Remove preprocessing.layout and "
