@@ -24,6 +24,8 @@ Rgb = tuple[int, int, int]
 
 # The shares of red and blue in luma, from ITU-R BT.601, BT.709 and BT.2020.
 _LUMA_SHARES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+# What most pretrained networks are normalised by, for pixels from 0 to 1.
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def _matrix(name: object) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 
 from anychip._support.checks import arguments_in, brief, known_keys
 from anychip.errors import RecipeError
+from anychip.imaging.colour import IMAGENET_MEAN, IMAGENET_STD
 
 Settings = dict[str, Any]
 
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_IMAGENET = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
 _CLIP = {
     "image_mean": (0.48145466, 0.4578275, 0.40821073),
     "image_std": (0.26862954, 0.26130258, 0.27577711),

@@ -12,6 +12,7 @@ from anychip._support.checks import brief
 from anychip._support.numbers import whole_numbers
 from anychip.errors import Error, ModelError
 from anychip.graphs.graph import MODEL_FILE, Graph
+from anychip.imaging.colour import IMAGENET_MEAN, IMAGENET_STD
 from anychip.imaging.geometry import Size
 from anychip.imaging.recipe import Preprocess, RecipeArguments
 from anychip.tasks.recipes import BY_FORMAT, ImageInput
@@ -27,8 +28,8 @@ _FORMATS = {
 _CENTRE_CROP: RecipeArguments = {"fit": "crop", "antialias": True}
 _YOLOV5_CLASSIFIER: RecipeArguments = {
     "fit": "crop",
-    "mean": (0.485, 0.456, 0.406),
-    "std": (0.229, 0.224, 0.225),
+    "mean": IMAGENET_MEAN,
+    "std": IMAGENET_STD,
 }
 
 

@@ -82,3 +82,9 @@ def flag() -> Any:
 
 def verbosity() -> Any:
     return checked_field(lambda name, value: value in (2, "2") or checks.flag(name, value), False)
+
+
+def as_dropout(value: Any) -> float:
+    if (rate := as_number("dropout", value, 0)) >= 1:
+        raise ArgumentError(f"dropout must be from 0 to below 1, not {rate:g}.")
+    return rate

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import attrs
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from anychip._support.threads import Helpers
 from anychip.errors import ArgumentError, InputError, UnavailableError
+from anychip.imaging.encoded import Encoded
 from anychip.imaging.geometry import Geometry, Size
 from anychip.imaging.recipe import Preprocess
 from anychip.runtime.device import Device
@@ -41,6 +42,13 @@ def are_images(inputs: Any) -> bool:
     if not (isinstance(inputs, Ragged) or hasattr(inputs, "shape")):
         return False
     return str(getattr(inputs[0], "dtype", "")).endswith("uint8") and len(inputs[0].shape) in (2, 3)
+
+
+def upright_sizes(images: Any) -> Iterator[Size]:
+    """Of a batch's files, which are not decoded, or of its pixels."""
+    if are_image_files(images):
+        return (Encoded.read(file).size for file in images)
+    return (Size(pixels.shape[1], pixels.shape[0]) for pixels in images)
 
 
 def require_recipe(recipe: Preprocess | None) -> Preprocess:

@@ -1,5 +1,6 @@
 """The models that a config names, with all that goes with them. This loads no framework."""
 
+import functools
 from typing import Self
 
 import attrs
@@ -13,7 +14,7 @@ from anychip.hub.address import PREFIX, Address, is_hub_name
 from anychip.hub.configs import Configs
 from anychip.hub.repository import Repository
 from anychip.imaging.recipe import Preprocess
-from anychip.training.config.fields import as_number
+from anychip.training.config.fields import as_dropout
 from anychip.training.config.images import Resolutions, recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.fine_tuning.start import is_unset
@@ -56,7 +57,7 @@ class NamedModel:
             recipe = recipes.for_classifier(splits.train)
             settings = defaults.FOR_CLASSIFIER
         else:
-            configs = Configs.of(self._repository(self.name))
+            configs = Configs.of(self._hub_model)
             recipe = recipes.of_hub_model(configs)
             settings = defaults.for_hub_model(configs)
         recipes.complete(self.keys, recipe)
@@ -84,13 +85,11 @@ class NamedModel:
         torch.manual_seed(seed)
         recipe = self._recipe()
         is_pretrained = wants_pretrained(self.keys)
-        dropout = as_number("dropout", self._take("dropout", "training.dropout", default=0), 0)
-        if dropout >= 1:
-            raise ArgumentError(f"dropout must be from 0 to below 1, not {dropout:g}.")
+        dropout = as_dropout(self._take("dropout", "training.dropout", default=0))
         if is_hub_name(self.name):
             if not is_pretrained:
                 raise ArgumentError(f"{self.name} starts from its own weights. Remove pretrained.")
-            body, width = features_of(self._repository(self.name), recipe)
+            body, width = features_of(self._hub_model, recipe)
             return Classifier(body, width, classes, dropout)
         source = self._take("backbone")
         if source and not is_pretrained:
@@ -117,6 +116,11 @@ class NamedModel:
                 "preprocessing.dtype."
             )
         return recipe
+
+    @functools.cached_property
+    def _hub_model(self) -> Repository:
+        """Opened once, so that the recipe and the weights come from the same commit."""
+        return self._repository(self.name)
 
     def _repository(self, name: str) -> Repository:
         """A folder, like any path in the config, is looked for from the config's own."""

@@ -69,9 +69,6 @@ def decode(levels: list[tuple[Tensor, Tensor]]) -> Tensor:
     return torch.cat(parts, dim=2)
 
 
-torch.fx.wrap("decode")  # It depends on the input's size, which a symbolic trace does not know.
-
-
 def _conv(inputs: int, side: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, _WIDTH, side, padding=side // 2, bias=False),

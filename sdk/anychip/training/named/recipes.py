@@ -9,16 +9,15 @@ import numpy as np
 from anychip.datasets.boxes import DetectionData
 from anychip.errors import InputError, RecipeError
 from anychip.hub.configs import Configs
-from anychip.imaging.encoded import Encoded
+from anychip.imaging.colour import IMAGENET_MEAN, IMAGENET_STD
 from anychip.imaging.geometry import Size
 from anychip.imaging.recipe import Preprocess
 from anychip.training.config.images import INPUT_SHAPE, input_shape
 from anychip.training.config.keys import Keys
 from anychip.training.loading.sources import as_examples
-from anychip.training.loading.transforms import are_image_files, are_images
+from anychip.training.loading.transforms import are_images, upright_sizes
 
 STRIDE = 32  # of the backbone's last stage
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DETECTOR_SIDE = 320
 _CLASSIFIER_SIDES = (64, 224)
 _SAMPLE = 64  # pictures whose sizes are read
@@ -37,8 +36,8 @@ def for_detector(data: DetectionData) -> Preprocess:
     """The smallest input that holds each picture with a long side of 320."""
     sizes = np.array(_sizes(data), float)
     sides = (sizes / sizes.max(1, keepdims=True)).max(0) * _DETECTOR_SIDE
-    # With no antialiasing, which Ascend's scaler lacks, a camera's frames stay on the chip.
     width, height = (STRIDE * math.ceil(side / STRIDE) for side in sides)
+    # With no antialiasing, which Ascend's scaler lacks, a camera's frames stay on the chip.
     return Preprocess(width, height, fit="letterbox", mean=IMAGENET_MEAN, std=IMAGENET_STD)
 
 
@@ -86,8 +85,6 @@ def _sizes(data: Any) -> list[Size]:
         raise InputError("A named model takes pictures one by one, and not your own batches.")
     indices = np.unique(np.linspace(0, len(examples) - 1, _SAMPLE).astype(int))
     pictures, _ = examples.take(indices)
-    if are_image_files(pictures):
-        return [Encoded.read(path).size for path in pictures]
     if not are_images(pictures):
         raise InputError("A named model takes image files, or uint8 pixels of height x width x 3.")
-    return [Size(picture.shape[1], picture.shape[0]) for picture in pictures]
+    return list(upright_sizes(pictures))

@@ -10,8 +10,8 @@ from anychip.errors import ModelError
 from anychip.hub.configs import Configs
 from anychip.hub.repository import Repository
 from anychip.hub.weights import read_tensors
+from anychip.imaging.colour import IMAGENET_MEAN, IMAGENET_STD
 from anychip.imaging.recipe import Preprocess
-from anychip.training.named.recipes import IMAGENET_MEAN, IMAGENET_STD
 
 _DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 

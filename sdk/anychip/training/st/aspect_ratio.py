@@ -9,13 +9,12 @@ import numpy as np
 
 from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError
-from anychip.imaging.encoded import Encoded
 from anychip.imaging.geometry import Size
 from anychip.training.config.images import recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.loading.sources import as_examples
 from anychip.training.loading.splits import Splits
-from anychip.training.loading.transforms import are_image_files
+from anychip.training.loading.transforms import upright_sizes
 
 _KEY = "preprocessing.resizing.aspect_ratio"
 
@@ -58,7 +57,4 @@ def _sizes(splits: Splits) -> Iterator[Size]:
         if (examples := as_examples(data, "training")) is None:
             raise ArgumentError(f"{_KEY} needs pictures one by one. Set preprocessing.fit.")
         pictures, _ = examples.take(np.arange(len(examples)))
-        if are_image_files(pictures):
-            yield from (Encoded.read(path).size for path in pictures)
-        else:
-            yield from (Size(picture.shape[1], picture.shape[0]) for picture in pictures)
+        yield from upright_sizes(pictures)

@@ -9,7 +9,7 @@ import attrs
 from anychip._support.checks import choice
 from anychip._support.spelling import spelling
 from anychip.errors import ArgumentError, ModelError, UnavailableError
-from anychip.training.config.fields import as_number
+from anychip.training.config.fields import as_dropout, as_number
 from anychip.training.config.images import INPUT_SHAPE, input_shape
 from anychip.training.config.keys import Keys
 from anychip.training.fine_tuning.start import Start
@@ -123,11 +123,7 @@ class KerasClassifier:
 
     def _dropout(self) -> float | None:
         value = self.keys.take("training.dropout", "model.dropout", "training.model.dropout")
-        if value is None:
-            return None
-        if (rate := as_number("dropout", value, 0)) >= 1:
-            raise ArgumentError(f"dropout must be from 0 to below 1, not {rate:g}.")
-        return rate
+        return None if value is None else as_dropout(value)
 
 
 def _holds_model(start: Start | None) -> bool:

@@ -15,13 +15,13 @@ import anychip
 from anychip.cli import main
 from anychip.hub.address import Address
 from anychip.hub.repository import Repository
+from anychip.imaging.colour import IMAGENET_MEAN, IMAGENET_STD
 from anychip.imaging.geometry import Size
 from anychip.testing.pictures import photo
 from anychip.training.config.images import recipe_of
 from anychip.training.config.keys import Keys
 from anychip.training.named.detector import Detector
 from anychip.training.named.detector_loss import DetectorLoss, assign, overlaps
-from anychip.training.named.recipes import IMAGENET_MEAN, IMAGENET_STD
 from anychip.training.named.resnet import ResNet
 from anychip.training.project import Project
 from tests.anychip.hub import helpers as hub
