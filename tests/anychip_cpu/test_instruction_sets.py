@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +96,7 @@ def test_yuv_that_is_picked_and_blended_gives_the_same_bits(size, format):
         return image.crops([[0, 0, 320, 64], [1, 0, 320, 63], [2, 1, 319, 64], [3, 3, 318, 62]])
 
     assert_all_sets_agree(crops, anychip.Preprocess(*size))
+
+
+def test_no_set_reads_past_an_image():
+    subprocess.run([sys.executable, Path(__file__).with_name("guard_pages.py")], check=True)

@@ -78,17 +78,8 @@ AVX2 inline V between(V pairs, V weights_of_2_15) {
       _mm256_mulhrs_epi16(_mm256_maddubs_epi16(pairs, difference), weights_of_2_15));
 }
 
-bool interpolates(RowTaps taps) {
-  return taps.count == 2 && taps.shift <= 15 && taps.weights[0] > 0 && taps.weights[1] > 0;
-}
-
-// The second row's weight, out of 1 << 15.
-AVX2 inline V second_weight(RowTaps taps) {
-  return _mm256_set1_epi16(taps.count == 2 ? taps.weights[1] << (15 - taps.shift) : 0);
-}
-
 AVX2 void interpolate(const uint8_t* upper, const uint8_t* lower, RowTaps taps, int n, Wide* out) {
-  const V weight = second_weight(taps);
+  const V weight = _mm256_set1_epi16(taps.second_weight());
   for (int i : Vectors{n, 32}) {
     if (i % cache_line == 0) taps.upcoming->prefetch(i);
     const V a = load(upper + i), b = load(lower + i);
@@ -120,7 +111,7 @@ AVX2 void blend_rows(const uint8_t* const* __restrict rows, RowTaps taps, int n,
 void blend_bytes(const uint8_t* const* rows, RowTaps taps, int n, Wide* out) {
   if (n < 32) return portable.blend_bytes(rows, taps, n, out);
   if (taps.count == 1) return widen(rows[0], n, out);
-  if (interpolates(taps)) return interpolate(rows[0], rows[1], taps, n, out);
+  if (taps.interpolates()) return interpolate(rows[0], rows[1], taps, n, out);
   constexpr decltype(&blend_rows<0>) by_count[] = {blend_rows<3>, blend_rows<4>, blend_rows<5>,
                                                    blend_rows<6>, blend_rows<7>};
   (taps.count >= 3 && taps.count <= 7 ? by_count[taps.count - 3] : blend_rows<0>)(rows, taps, n,
@@ -136,9 +127,9 @@ AVX2 inline void add_wide_rows(V sums[4], const Wide* upper, const Wide* lower, 
 }
 
 AVX2 void blend_wide(const Wide* const* rows, RowTaps taps, int n, Wide* out) {
-  if (interpolates(taps)) {
+  if (taps.interpolates()) {
     const Wide *upper = rows[0], *lower = rows[1];
-    const V weight = second_weight(taps);
+    const V weight = _mm256_set1_epi16(taps.second_weight());
     for (ptrdiff_t i = 0; i < n; i += 32)
       for (const ptrdiff_t at : {i, i + 16})
         store(out + at, between(load(upper + at), load(lower + at), weight));
@@ -520,7 +511,8 @@ AVX2 void blend_picks(Nv12Row upper, Nv12Row lower, RowTaps down, const YuvMatri
                       const PickTaps& taps, uint8_t* out, ptrdiff_t plane) {
   const V in_turn =
       both_halves(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
-  const V weight = second_weight(down), to_levels = _mm256_set1_epi16(1 << (15 - wide_bits));
+  const V weight = _mm256_set1_epi16(down.second_weight()),
+          to_levels = _mm256_set1_epi16(1 << (15 - wide_bits));
   const Picker picker(matrix);
   for (const PickTaps::Block& block : taps.blocks) {
     down.upcoming->prefetch(block.starts[0]);

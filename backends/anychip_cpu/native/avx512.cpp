@@ -2,6 +2,11 @@
 // contiguous rows; the others mostly store, or load from scattered places.
 #if defined(__x86_64__)
 
+// GCC 12 warns about the undefined vectors in its own header.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
 
 #include "kernels.h"

@@ -12,8 +12,10 @@ std::vector<const Kernels*> usable_kernels() {
   unsigned eax, ebx, ecx, edx;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
   if (f16c && __builtin_cpu_supports("avx2")) {
+    if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni"))
+      sets.push_back(&avx512vbmi);
     sets.push_back(&avx2);
-    // Second until a benchmark shows that it pays: on some processors it lowers the clock.
+    // It gains little, and the processors that lack VBMI lower their clock for it.
     if (__builtin_cpu_supports("avx512bw")) sets.push_back(&avx512);
   }
 #elif defined(__aarch64__)

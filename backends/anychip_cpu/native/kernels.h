@@ -33,6 +33,13 @@ struct RowTaps {
   const int16_t* weights;
   int count, shift;
   const Upcoming* upcoming = &nothing_upcoming;
+
+  // Whether the output lies between two rows.
+  bool interpolates() const {
+    return count == 2 && shift <= 15 && weights[0] > 0 && weights[1] > 0;
+  }
+  // Of one row or two, out of 1 << 15.
+  int16_t second_weight() const { return count == 2 ? weights[1] << (15 - shift) : 0; }
 };
 
 // channel = (luma * max(Y - black, 0) / 256 + u * (U - 128) / 256 + v * (V - 128) / 256 + bias) /
@@ -111,11 +118,19 @@ struct Kernels {
 
   // Whether picks_from_nv12, and blend_bytes of two rows or more, prefetch RowTaps::upcoming.
   bool prefetches = false;
+
+  // These two read nothing past a row, write whole blocks of three planes, and may be null.
+  // picks_from_nv12, with wide results. Given one row, it is the horizontal pass alone.
+  void (*permute_nv12)(const Nv12Row rows[2], RowTaps down, const YuvMatrix& matrix,
+                       const PermuteTaps& taps, Wide* out, ptrdiff_t plane) = nullptr;
+  // filter_band for one row.
+  void (*permute_packed)(const uint8_t* row, const PermuteTaps& taps, bool clips, Wide* out,
+                         ptrdiff_t plane) = nullptr;
 };
 
 extern const Kernels portable;
 #if defined(__x86_64__)
-extern const Kernels avx2, avx512;
+extern const Kernels avx2, avx512, avx512vbmi;
 #elif defined(__aarch64__)
 extern const Kernels neon;
 #endif

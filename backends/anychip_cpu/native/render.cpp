@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "canvas_rows.h"
+#include "plan.h"
 #include "source_rows.h"
 
 namespace anychip {
@@ -17,77 +18,45 @@ Axis visible_part(int samples, const Span& span, int canvas_side) {
   return {samples, span.origin, span.extent, span.resized, first, end - first};
 }
 
-int in_whole(int n, int block) { return (n + block - 1) / block * block; }
-
 bool unscaled(const Axis& axis) {
   return axis.resized == axis.samples && axis.extent == axis.samples;
-}
-
-// Pillow clips bicubic overshoot between its passes, so there their order shows in the result.
-bool clips_between_passes(const Resize& resize) {
-  return resize.antialias && resize.filter == Filter::bicubic;
-}
-
-bool goes_vertical_first(const Source& source, const Resize& resize) {
-  const int64_t rows_lost = source.height - resize.y.resized,
-                columns_lost = source.width - resize.x.resized;
-  if (clips_between_passes(resize))
-    return rows_lost > 0 && rows_lost > 2 * columns_lost;  // Pillow 13's rule
-  return rows_lost >= 0;  // The horizontal pass costs more, so it gets the fewer rows.
-}
-
-// Whether each output row lies between two source rows, or on one.
-bool only_interpolates(const Taps& taps) {
-  const auto is_negative = [](int16_t weight) { return weight < 0; };
-  return taps.longest <= 2 && taps.shift <= 15 &&
-         std::none_of(taps.weights.begin(), taps.weights.end(), is_negative);
 }
 
 // Makes the visible rows of the resized picture, each as one plane of bytes for each channel.
 class Resampler {
  public:
-  Resampler(const Source& source, const Resize& resize, const Axis& x, const Axis& y,
-            bool want_gray, const Kernels& kernels)
-      : kernels_(kernels),
-        vertical_first_(goes_vertical_first(source, resize)),
-        clips_(clips_between_passes(resize)),
-        colour_(source.format != Format::gray && !want_gray),
-        across_((resize.paired ? make_paired_taps : make_taps)(x, resize.filter, resize.antialias)),
-        down_(make_taps(y, resize.filter, resize.antialias)),
-        windows_(window_taps(source)),
-        picks_(pick_taps(source)),
-        bands_(band_taps()),
-        source_(source, want_gray, across_.begin, across_.end, source_rows_kept(), kernels,
-                windows_.has_value()),
-        columns_(windows_ || picks_ || bands_ ? Taps{} : across_, source_.channels()),
-        source_values_(windows_ ? 2 * source_.plane() + across_.end - across_.begin
-                                : (across_.end - across_.begin) * source_.channels()),
-        plane_(in_whole(x.count, windows_ ? WindowTaps::block
-                                 : picks_ ? PickTaps::block
-                                          : ColumnTaps::block)),
-        values_(plane_ * source_.channels()),
-        unfiltered_(source_values_ + 2 * columns_.pairs * source_.channels() + cache_line),
+  Resampler(const Source& source, const Plan& plan, bool want_gray)
+      : plan_(plan),
+        kernels_(*plan.key.kernels),
+        source_(source, want_gray, plan.across.begin, plan.across.end, source_rows_kept(), kernels_,
+                plan.windows.has_value()),
+        source_values_(plan.windows ? 2 * source_.plane() + plan.across.end - plan.across.begin
+                                    : (plan.across.end - plan.across.begin) * source_.channels()),
+        values_(plan.plane * source_.channels()),
+        unfiltered_(source_values_ + 2 * plan.columns.pairs * source_.channels() + cache_line),
         finished_(whole_lines(values_)),
         bytes_(whole_lines(values_)),
-        byte_rows_(down_.longest),
-        wide_rows_(down_.longest),
-        held_(vertical_first_ ? 0 : down_.longest + (bands_ ? BandTaps::rows - 1 : 0), -1),
+        byte_rows_(plan.down.longest),
+        wide_rows_(plan.down.longest),
+        held_(filtered_rows_kept(), -1),
         filtered_(held_.size() * whole_lines(values_)),
-        transposed_(bands_ ? bands_->room * BandTaps::values_per_pixel : 0) {}
+        transposed_(plan.bands ? plan.bands->room * BandTaps::values_per_pixel : 0) {}
 
   void make_row(int y) {
-    const Taps::Run& run = down_.runs[y];
+    const Taps::Run& run = plan_.down.runs[y];
     const Upcoming upcoming = prefetch_after(y);
-    const RowTaps taps{&down_.weights[run.weights], run.length, down_.shift, &upcoming};
-    if (picks_) {
+    const RowTaps taps{&plan_.down.weights[run.weights], run.length, plan_.down.shift, &upcoming};
+    if (converts_both_rows()) {
       const Nv12Row upper = source_.nv12_row(run.start);
       const Nv12Row rows[2] = {upper, run.length == 2 ? source_.nv12_row(run.start + 1) : upper};
-      kernels_.picks_from_nv12(rows, taps, source_.matrix(), *picks_, bytes_.data(), plane_);
-      return;
-    }
-    if (vertical_first_ && run.length == 1) {
+      if (plan_.picks)
+        return kernels_.picks_from_nv12(rows, taps, source_.matrix(), *plan_.picks, bytes_.data(),
+                                        plan_.plane);
+      kernels_.permute_nv12(rows, taps, source_.matrix(), *plan_.nv12_permutes, finished_.data(),
+                            plan_.plane);
+    } else if (plan_.vertical_first && run.length == 1) {
       filter_source_row(run.start, finished_.data());
-    } else if (vertical_first_) {
+    } else if (plan_.vertical_first) {
       for (int t = 0; t < run.length; ++t) byte_rows_[t] = source_.row(run.start + t);
       kernels_.blend_bytes(byte_rows_.data(), taps, source_values_, unfiltered_.data());
       clip(unfiltered_.data(), source_values_);
@@ -102,42 +71,33 @@ class Resampler {
   // Where make_row leaves channel c of a canvas.
   const uint8_t* plane(int c, Format canvas) const {
     if (source_.channels() == 1) return bytes_.data();
-    return &bytes_[plane_ * (source_.bgr() == (canvas == Format::bgr) ? c : 2 - c)];
+    return &bytes_[plan_.plane * (source_.bgr() == (canvas == Format::bgr) ? c : 2 - c)];
   }
 
  private:
-  std::optional<WindowTaps> window_taps(const Source& source) const {
-    if (!kernels_.planes_from_nv12 || source.format != Format::nv12 || !colour_ ||
-        across_.end - across_.begin < Kernels::least_plane)
-      return std::nullopt;
-    return WindowTaps::of(across_, vertical_first_ ? sizeof(Wide) : 1);
-  }
-
-  std::optional<PickTaps> pick_taps(const Source& source) const {
-    if (!kernels_.picks_from_nv12 || source.format != Format::nv12 || !colour_ || windows_ ||
-        !fixed_point(source.to_rgb, source.black).is_usual())
-      return std::nullopt;
-    if (down_.longest > 1 && !(vertical_first_ && only_interpolates(down_))) return std::nullopt;
-    return PickTaps::of(across_);
-  }
-
-  std::optional<BandTaps> band_taps() const {
-    if (!kernels_.filter_band || !colour_ || windows_ || vertical_first_) return std::nullopt;
-    return BandTaps::of(across_);
+  // Whether one kernel does both passes, straight from NV12.
+  bool converts_both_rows() const {
+    return plan_.picks || (plan_.nv12_permutes && plan_.vertical_first);
   }
 
   int source_rows_kept() const {
-    if (bands_) return BandTaps::rows;
-    return vertical_first_ ? down_.longest : 1;
+    if (plan_.bands) return BandTaps::rows;
+    return plan_.vertical_first ? plan_.down.longest : 1;
+  }
+
+  int filtered_rows_kept() const {
+    if (plan_.vertical_first) return 0;
+    return plan_.down.longest + (plan_.bands ? BandTaps::rows - 1 : 0);
   }
 
   // Returns the rows that it leaves to the kernel that makes row y.
   Upcoming prefetch_after(size_t y) {
     Upcoming upcoming{};
-    if (y + rows_ahead >= down_.runs.size()) return upcoming;
-    const bool blends_source = vertical_first_ && down_.runs[y].length > 1 && source_.is_in_place();
-    const bool by_kernel = kernels_.prefetches && (picks_ || blends_source);
-    const Taps::Run& later = down_.runs[y + rows_ahead];
+    if (y + rows_ahead >= plan_.down.runs.size()) return upcoming;
+    const bool blends_source =
+        plan_.vertical_first && plan_.down.runs[y].length > 1 && source_.is_in_place();
+    const bool by_kernel = kernels_.prefetches && (converts_both_rows() || blends_source);
+    const Taps::Run& later = plan_.down.runs[y + rows_ahead];
     source_.prefetch(later.start, later.start + later.length, by_kernel ? &upcoming : nullptr);
     return upcoming;
   }
@@ -146,11 +106,16 @@ class Resampler {
 
   const Wide* filtered_row(int y) {
     if (held_[y % held_.size()] == y) return slot(y);
-    if (bands_) {
+    if (plan_.bands) {
       filter_band(y);
     } else {
-      filter_source_row(y, slot(y));
-      clip(slot(y), values_);
+      if (plan_.packed_permutes) {
+        kernels_.permute_packed(source_.row(y), *plan_.packed_permutes, plan_.clips, slot(y),
+                                plan_.plane);
+      } else {
+        filter_source_row(y, slot(y));
+        clip(slot(y), values_);
+      }
       held_[y % held_.size()] = y;
     }
     return slot(y);
@@ -161,54 +126,54 @@ class Resampler {
     const uint8_t* rows[BandTaps::rows];
     Wide* out[BandTaps::rows];
     for (int k = 0; k < BandTaps::rows; ++k) {
-      const int y = std::min(first + k, down_.end - 1);
+      const int y = std::min(first + k, plan_.down.end - 1);
       rows[k] = source_.row(y);
       out[k] = slot(y);
       held_[y % held_.size()] = y;
     }
-    kernels_.filter_band(rows, *bands_, clips_, transposed_.data(), out, plane_);
+    kernels_.filter_band(rows, *plan_.bands, plan_.clips, transposed_.data(), out, plan_.plane);
   }
 
   void filter_source_row(int y, Wide* out) {
+    static constexpr int16_t one = 1 << 14;
+    constexpr RowTaps one_row{&one, 1, 14};
+    if (plan_.nv12_permutes) {
+      const Nv12Row row = source_.nv12_row(y), rows[2] = {row, row};
+      return kernels_.permute_nv12(rows, one_row, source_.matrix(), *plan_.nv12_permutes, out,
+                                   plan_.plane);
+    }
     const uint8_t* bytes = source_.row(y);
-    if (windows_ && !vertical_first_)
-      return kernels_.shuffle_bytes(bytes, source_.plane(), *windows_, out, plane_);
-    if (!windows_ && kernels_.filter_bytes && source_.channels() == 3) {
+    if (plan_.windows && !plan_.vertical_first)
+      return kernels_.shuffle_bytes(bytes, source_.plane(), *plan_.windows, out, plan_.plane);
+    if (!plan_.windows && kernels_.filter_bytes && source_.channels() == 3) {
       // The filter reads past the end of a row, which only a scratch row allows.
       auto* copy = reinterpret_cast<uint8_t*>(unfiltered_.data());
       std::memcpy(copy, bytes, source_values_);
-      return kernels_.filter_bytes(copy, columns_, out, plane_);
+      return kernels_.filter_bytes(copy, plan_.columns, out, plan_.plane);
     }
-    static constexpr int16_t one = 1 << 14;
-    kernels_.blend_bytes(&bytes, {&one, 1, 14}, source_values_, unfiltered_.data());
+    kernels_.blend_bytes(&bytes, one_row, source_values_, unfiltered_.data());
     filter_into(out);
   }
 
   void filter_into(Wide* out) {
-    if (windows_)
-      kernels_.shuffle_wide(unfiltered_.data(), source_.plane(), *windows_, out, plane_);
+    if (plan_.windows)
+      kernels_.shuffle_wide(unfiltered_.data(), source_.plane(), *plan_.windows, out, plan_.plane);
     else if (source_.channels() == 1)
-      kernels_.filter_gray(unfiltered_.data(), columns_, out);
+      kernels_.filter_gray(unfiltered_.data(), plan_.columns, out);
     else
-      kernels_.filter_colour(unfiltered_.data(), columns_, out, plane_);
+      kernels_.filter_colour(unfiltered_.data(), plan_.columns, out, plan_.plane);
   }
 
   void clip(Wide* row, int n) const {
-    if (!clips_) return;
+    if (!plan_.clips) return;
     for (int i = 0; i < n; ++i)
       row[i] = std::min<Wide>(std::max<Wide>(row[i], 0), 255 << wide_bits);
   }
 
+  const Plan& plan_;
   const Kernels& kernels_;
-  const bool vertical_first_, clips_, colour_;
-  const Taps across_, down_;
-  // Quicker forms of across_. There is one at most, and then columns_ is empty.
-  const std::optional<WindowTaps> windows_;
-  const std::optional<PickTaps> picks_;
-  const std::optional<BandTaps> bands_;
   SourceRows source_;
-  const ColumnTaps columns_;
-  const int source_values_, plane_, values_;
+  const int source_values_, values_;
   Scratch<Wide> unfiltered_, finished_;
   Scratch<uint8_t> bytes_;
   std::vector<const uint8_t*> byte_rows_;
@@ -259,7 +224,12 @@ void render(const Source& source, const Resize& resize, const Canvas& canvas,
   CanvasRows out(canvas, std::max(0, resize.x.offset), x.count, kernels);
   out.fill(0, top);
   if (!copy_rows(source, x, y, canvas, top, out, kernels)) {
-    Resampler resampler(source, resize, x, y, canvas.format == Format::gray, kernels);
+    const bool want_gray = canvas.format == Format::gray, nv12 = source.format == Format::nv12;
+    const int channels = want_gray || source.format == Format::gray ? 1 : 3;
+    const bool usual_matrix = nv12 && fixed_point(source.to_rgb, source.black).is_usual();
+    const Plan& plan = Plan::of({x, y, resize.filter, resize.antialias, resize.paired, channels,
+                                 nv12, usual_matrix, &kernels});
+    Resampler resampler(source, plan, want_gray);
     const uint8_t* planes[3];
     for (int c = 0; c < 3; ++c) planes[c] = resampler.plane(c, canvas.format);
     for (int i = 0; i < y.count; ++i) {

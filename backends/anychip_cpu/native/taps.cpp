@@ -120,6 +120,14 @@ Taps quantise(ExactTaps exact) {
   return taps;
 }
 
+void set_window(PermuteTaps::Block& block, int start, int row_bytes) {
+  block.start = start;
+  for (int half = 0; half < 2; ++half) {
+    const int inside = std::clamp(row_bytes - start - 64 * half, 0, 64);
+    block.masks[half] = inside == 64 ? UINT64_MAX : (uint64_t{1} << inside) - 1;
+  }
+}
+
 }  // namespace
 
 Taps make_taps(const Axis& axis, Filter filter, bool antialias) {
@@ -195,6 +203,54 @@ std::optional<PickTaps> PickTaps::of(const Taps& taps) {
         own.picks[window % 2][c][window / 2][sample][x % served] =
             static_cast<uint16_t>(yuv[c] << 8 | 0x80);
     }
+  }
+  return result;
+}
+
+std::optional<PermuteTaps> PermuteTaps::for_nv12(const Taps& taps) {
+  if (taps.longest > 2 || taps.shift > 15) return std::nullopt;
+  const int begin = taps.begin / 2 * 2, row_bytes = (taps.end + 1) / 2 * 2 - begin;
+  const size_t outputs = taps.runs.size(), blocks = (outputs + nv12_block - 1) / nv12_block;
+  PermuteTaps result{1, 15, std::vector<Block>(blocks), Scratch<int16_t>(blocks * nv12_block)};
+  for (size_t x = 0; x < outputs; ++x) {
+    const Taps::Run& run = taps.runs[x];
+    Block& own = result.blocks[x / nv12_block];
+    if (x % nv12_block == 0) set_window(own, run.start / 2 * 2 - begin, row_bytes);
+    const int first = run.start - begin - own.start, second = first + run.length - 1;
+    const int weight = run.length == 2 ? taps.weights[run.weights + 1] : 0;
+    if (first < 0 || second >= window_bytes || weight < 0 || weight >= 1 << taps.shift)
+      return std::nullopt;
+    own.picks[x % nv12_block * 2] = static_cast<uint8_t>(first);
+    own.picks[x % nv12_block * 2 + 1] = static_cast<uint8_t>(second);
+    result.weights[x] = static_cast<int16_t>(weight << (15 - taps.shift));
+  }
+  return result;
+}
+
+std::optional<PermuteTaps> PermuteTaps::for_packed(const Taps& taps) {
+  if (3 * taps.longest > window_bytes) return std::nullopt;
+  const int pairs = (taps.longest + 1) / 2;
+  const size_t outputs = taps.runs.size(), blocks = (outputs + packed_block - 1) / packed_block;
+  PermuteTaps result{pairs, taps.shift, std::vector<Block>(blocks),
+                     Scratch<int16_t>(blocks * pairs * packed_block * 2)};
+  for (size_t x = 0; x < outputs; ++x) {
+    const Taps::Run& run = taps.runs[x];
+    const size_t block = x / packed_block, lane = x % packed_block;
+    Block& own = result.blocks[block];
+    if (lane == 0) {
+      // A run that drops its zero weights can start after the next one.
+      int least = run.start;
+      for (size_t next = x; next < std::min(x + packed_block, outputs); ++next)
+        least = std::min(least, taps.runs[next].start);
+      set_window(own, 3 * (least - taps.begin), 3 * (taps.end - taps.begin));
+    }
+    const int first = 3 * (run.start - taps.begin) - own.start;
+    if (first + 3 * run.length > window_bytes) return std::nullopt;
+    own.picks[4 * lane] = static_cast<uint8_t>(first);
+    own.picks[4 * lane + 2] = static_cast<uint8_t>(first + 3);
+    int16_t* weights = &result.weights[(block * pairs * packed_block + lane) * 2];
+    for (int t = 0; t < run.length; ++t)
+      weights[t / 2 * packed_block * 2 + t % 2] = taps.weights[run.weights + t];
   }
   return result;
 }

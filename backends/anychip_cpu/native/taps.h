@@ -19,6 +19,11 @@ struct Axis {
   double extent;  // unless a JPEG decoder scaled it down and rounded the size up.
   int resized;
   int first, count;  // the wanted part of [0, resized)
+
+  bool operator==(const Axis& other) const {
+    return samples == other.samples && origin == other.origin && extent == other.extent &&
+           resized == other.resized && first == other.first && count == other.count;
+  }
 };
 
 struct Taps {
@@ -101,6 +106,30 @@ struct PickTaps {
 
   bool blends;  // whether any output has two samples
   std::vector<Block> blocks;
+};
+
+// Taps for a permute that can pick any bytes from a window of two 64-byte vectors.
+struct PermuteTaps {
+  static constexpr int window_bytes = 128;
+  static constexpr int nv12_block = 32, packed_block = 16;  // the outputs that a window serves
+
+  struct alignas(cache_line) Block {
+    // For NV12, each output's two samples. For packed pixels, the first byte of its first two, each
+    // in a 16-bit lane.
+    uint8_t picks[64];
+    uint64_t masks[2];  // the bytes of the window that lie in the row
+    int32_t start;      // in bytes, from Taps::begin, or for NV12 the even pixel at or before it
+  };
+
+  // Each is empty unless the taps suit. For NV12 they must have one or two samples.
+  static std::optional<PermuteTaps> for_nv12(const Taps& taps);
+  static std::optional<PermuteTaps> for_packed(const Taps& taps);
+
+  int pairs, shift;
+  std::vector<Block> blocks;
+  // For NV12, that of each output's second sample, out of 1 << 15. For packed pixels,
+  // [block][pair][output][2], padded with zeros.
+  Scratch<int16_t> weights;
 };
 
 }  // namespace anychip
