@@ -7,7 +7,7 @@ from anychip_sim.xilinx import _native
 from anychip_sim.xilinx.engine.coding import Array
 from anychip_sim.xilinx.engine.layout import aligned_copy, cover, in_panels, in_runs
 
-_PANEL = 64  # columns
+_PANEL, _WIDE_PANEL = 64, 128  # columns. A row of the second fills an AVX-512 vector.
 _FEWEST_COLUMNS = 17  # Up to a multiplying panel's width, that is quicker.
 _MOST_ROWS = 32  # of a table
 _GROUPS, _NIBBLE_RUNS = (2, 3, 4, 5), (1, 2, 3, 4)
@@ -60,8 +60,11 @@ class Tables:
         groups = in_runs(weights, offsets, firsts, size * run).reshape(-1, size, columns)
         least = top * np.minimum(groups, 0).sum(1)  # Sums count from it, so none is negative.
         steps = (thresholds.T - least.sum(0)).clip(0, _INT16_MAX)
-        halves = in_panels(steps, _PANEL).reshape(len(steps), -1, 32, 2).transpose(1, 0, 3, 2)
-        tables = _tables(groups, least, top)
+        is_wide = simd == "avx512" and -columns % _WIDE_PANEL < _PANEL
+        panel = _WIDE_PANEL if is_wide else _PANEL
+        pairs = in_panels(steps, panel).reshape(len(steps), -1, panel // 2, 2)
+        halves = pairs.transpose(1, 0, 3, 2)
+        tables = _tables(groups, least, top, panel)
         return cls(
             simd,
             top + 1,
@@ -71,7 +74,7 @@ class Tables:
             firsts // size if from_bits else firsts,
             aligned_copy(tables, np.uint8),
             (run, _byte_run(run_reaches, _CACHED_BYTES // (run * tables[0, 0].size))),
-            aligned_copy(halves.reshape(-1, len(steps), _PANEL), np.int16),
+            aligned_copy(halves.reshape(-1, len(steps), panel), np.int16),
             columns,
         )
 
@@ -117,17 +120,17 @@ def _byte_run(reaches: Array, most: int) -> int:
     return length
 
 
-def _tables(groups: Array, least: Array, top: int) -> Array:
+def _tables(groups: Array, least: Array, top: int, panel: int) -> Array:
     """Each activation of a group multiplies the rows by its levels. Bytes wrap on the way."""
-    tables = _as_nibbles(-least[:, None])
+    tables = _as_nibbles(-least[:, None], panel)
     for place in range(groups.shape[1]):
-        weights = _as_nibbles(groups[:, place : place + 1])
+        weights = _as_nibbles(groups[:, place : place + 1], panel)
         tables = np.concatenate([tables + code * weights for code in range(top + 1)], 2)
     return tables
 
 
-def _as_nibbles(values: Array) -> Array:
+def _as_nibbles(values: Array, panel: int) -> Array:
     """Panels first. A panel's first half is in the low nibbles, and its second in the high ones."""
-    panels = np.moveaxis(in_panels(values.astype(np.uint8), _PANEL), -2, 0)
-    nibbles: Array = panels[..., : _PANEL // 2] + 16 * panels[..., _PANEL // 2 :]
+    panels = np.moveaxis(in_panels(values.astype(np.uint8), panel), -2, 0)
+    nibbles: Array = panels[..., : panel // 2] + 16 * panels[..., panel // 2 :]
     return nibbles

@@ -10,7 +10,7 @@ namespace anychip {
 
 constexpr int tile_rows = 6, tile_columns = 16;  // 12 AVX2 accumulators
 constexpr int quad_weights = 4 * tile_columns;
-constexpr size_t table_columns = 64, table_row_bytes = table_columns / 2;
+constexpr size_t narrow_table = 64, wide_table = 128;  // the columns in a panel of tables
 constexpr size_t most_table_rows = 32, largest_group = 5, longest_nibble_run = 4;
 
 // Where a frame's windows lie: each is the bytes at start + offset, for every offset.
@@ -54,10 +54,10 @@ struct Product {
 struct Tables {
   size_t levels, group, rows;  // A table has a row for each way to give a group its levels.
   bool from_bits;              // Frames have a bit for each activation, and offsets count nibbles.
-  const uint8_t* tables;       // [panel][group][row][32], a panel being `table_columns` columns
+  const uint8_t* tables;       // [panel][group][row][half of a panel's columns]
   size_t columns;
   size_t nibble_run, byte_run;  // how many groups a nibble can sum, and how many offsets a byte
-  const int16_t* thresholds;    // [panel][step][even, odd][32]
+  const int16_t* thresholds;    // [panel][step][even, odd][half of a panel's columns]
   size_t steps;
 
   size_t choices_in(size_t bytes) const { return from_bits ? 2 * bytes : bytes; }
@@ -76,9 +76,12 @@ struct Kernels {
   void (*count_small)(const uint8_t* const* rows, const int32_t* offsets, const int8_t* weights,
                       size_t quads, const int32_t* thresholds, size_t steps, Counts& counts);
   void (*multiply_by_table)(const Windows& windows, const Tables& layer, uint8_t* out);
+  void (*multiply_by_wide_table)(const Windows& windows, const Tables& layer,
+                                 uint8_t* out) = nullptr;
 };
 
 extern const Kernels portable, avx2, avx512;
+void multiply_by_wide_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_portable(const Windows& windows, const Tables& layer, uint8_t* out);

@@ -133,7 +133,10 @@ void call_multiply_by_table(PyObject* arguments) {
   const CheckedWindows checked{{frames, 1}, {starts, 1}, {offsets, 1}};
   const Array<uint8_t> tables(given_tables, 4), out(target, 2, PyBUF_WRITABLE);
   const Array<int16_t> thresholds(given_thresholds, 3);
-  const size_t panels = (out.side(1) + table_columns - 1) / table_columns;
+  const Kernels& kernels = kernels_named(set);
+  const size_t panel = thresholds.side(2), panels = (out.side(1) + panel - 1) / panel;
+  require(panel == narrow_table || (panel == wide_table && kernels.multiply_by_wide_table),
+          "this instruction set has no panel of that width");
   const size_t count = checked.offsets.size();
   require(
       group && group <= largest_group && nibble_run && nibble_run <= longest_nibble_run && byte_run,
@@ -144,8 +147,8 @@ void call_multiply_by_table(PyObject* arguments) {
               (!from_bits || (levels == 2 && group == 4)),
           "the tables do not match the levels");
   require(tables.side(0) == panels && tables.side(1) == count * nibble_run &&
-              tables.side(3) == table_row_bytes && thresholds.side(0) == panels &&
-              thresholds.side(1) < 256 && thresholds.side(2) == table_columns,
+              tables.side(3) == panel / 2 && thresholds.side(0) == panels &&
+              thresholds.side(1) < 256,
           "the tables or the thresholds do not match the offsets and the output");
   require(frame_bytes > 0 && frame_bytes <= checked.frames.len, "there is no whole frame");
   const Tables layer{levels,      group,      rows,     from_bits != 0,    tables.data(),
@@ -154,9 +157,9 @@ void call_multiply_by_table(PyObject* arguments) {
   checked.for_rows(checked.starts.size(), width, 1, width);  // No window passes its own frame.
   Windows windows = checked.for_rows(out.side(0), width, 1, whole * width);
   windows.frame_bytes = frame_bytes;
-  const Kernels& kernels = kernels_named(set);
   const WithoutGil released;
-  kernels.multiply_by_table(windows, layer, out.data());
+  (panel == wide_table ? kernels.multiply_by_wide_table : kernels.multiply_by_table)(windows, layer,
+                                                                                     out.data());
 }
 
 void call_maximum(PyObject* arguments) {

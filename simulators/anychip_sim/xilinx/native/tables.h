@@ -1,10 +1,10 @@
 // Sums by table look-up, for weights and activations of a few bits.
 //
 // A group of two to five activations chooses a row of that group's table. The row holds what the
-// group adds to 64 columns, as a nibble each. So one 32-byte add does 128 to 320 multiplications.
+// group adds to a panel's columns, as a nibble each. So a 32-byte add does 128 to 320 products.
 //
-// The file that includes this gives TARGET, `vector_bytes`, and `tile_windows`, which is as many as
-// its registers can hold.
+// The file that includes this gives TARGET, `table_columns`, `vector_bytes`, and `tile_windows`,
+// which is how many windows are summed side by side.
 #include <array>
 #include <cstring>
 #include <memory>
@@ -23,6 +23,7 @@ typedef uint8_t Bytes __attribute__((vector_size(vector_bytes)));
 typedef uint16_t Shorts __attribute__((vector_size(vector_bytes)));
 typedef int16_t Signed __attribute__((vector_size(vector_bytes)));
 
+constexpr size_t table_row_bytes = table_columns / 2;
 constexpr size_t parts = table_row_bytes / vector_bytes;  // vectors in a row
 constexpr size_t block_windows = 512;  // They share the cost of bringing tables into the cache.
 constexpr size_t cache_line = 64;

@@ -1,8 +1,8 @@
 #if defined(__x86_64__)
-#include <cstddef>
+#include "kernels.h"
 
 #define TARGET __attribute__((target("avx2")))
-constexpr size_t vector_bytes = 32, tile_windows = 4;
+constexpr size_t table_columns = anychip::narrow_table, vector_bytes = 32, tile_windows = 4;
 
 #include "tables.h"
 

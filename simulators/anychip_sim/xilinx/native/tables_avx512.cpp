@@ -1,8 +1,8 @@
 #if defined(__x86_64__)
-#include <cstddef>
+#include "kernels.h"
 
 #define TARGET __attribute__((target("avx2,avx512f,avx512bw,avx512vl")))
-constexpr size_t vector_bytes = 32, tile_windows = 8;
+constexpr size_t table_columns = anychip::narrow_table, vector_bytes = 32, tile_windows = 4;
 
 #include "tables.h"
 

@@ -1,7 +1,7 @@
-#include <cstddef>
+#include "kernels.h"
 
 #define TARGET
-constexpr size_t vector_bytes = 16, tile_windows = 2;
+constexpr size_t table_columns = anychip::narrow_table, vector_bytes = 16, tile_windows = 2;
 
 #include "tables.h"
 

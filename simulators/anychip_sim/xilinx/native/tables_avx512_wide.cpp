@@ -1,0 +1,13 @@
+#if defined(__x86_64__)
+#include "kernels.h"
+
+#define TARGET __attribute__((target("avx2,avx512f,avx512bw,avx512vl")))
+constexpr size_t table_columns = anychip::wide_table, vector_bytes = 64, tile_windows = 4;
+
+#include "tables.h"
+
+void anychip::multiply_by_wide_table_avx512(const Windows& windows, const Tables& layer,
+                                            uint8_t* out) {
+  multiply_by_table(windows, layer, out);
+}
+#endif
