@@ -69,7 +69,7 @@ def plot(history: Mapping[str, Sequence[float]], path: Path) -> None:
     )  # fmt: skip
     for place, name in enumerate(names):
         chart = figure.add_subplot(grid[place], xlabel="epoch")
-        chart.set_title(name, parse_math=False)
+        chart.set_title(name, parse_math=False, y=1)  # Finding its place would lay out the ticks.
         chart.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         for key, label, colour in ((name, "training", "C0"), (f"val_{name}", "validation", "C1")):
             if values := history.get(key):
@@ -77,4 +77,4 @@ def plot(history: Mapping[str, Sequence[float]], path: Path) -> None:
         if name != "learning_rate":
             chart.legend(loc="center right")
     with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+        figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})

@@ -29,6 +29,7 @@ from anychip.training.config.keys import Keys
 from anychip.training.detection import Detect
 from anychip.training.display import Display, check_can_plot, plot
 from anychip.training.fine_tuner import FineTuner
+from anychip.training.heap import keeping_freed_memory
 from anychip.training.loading.loader import Loader
 from anychip.training.plan import Plan
 from anychip.training.quantization_aware.tuner import QuantizationTuner, check_same_bits
@@ -160,6 +161,8 @@ def fit(
     with contextlib.ExitStack() as stack:
         device = stack.enter_context(open_cpu(plan.threads))
         stack.enter_context(engine.session())
+        if engine.setup.device.kind == "cpu":
+            stack.enter_context(keeping_freed_memory())
         training = plan.training_loader(train, keys, preprocess, class_names, device, augment)
         validation = None
         if val is not None:
