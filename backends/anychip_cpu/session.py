@@ -16,7 +16,6 @@ from anychip.hal import (
     Executable,
     Tensor,
     choice,
-    in_sentence,
     scratch_folder,
     using_scratch,
 )
@@ -59,7 +58,6 @@ class Session(Executable):
                 disabled_optimizers=exact.disabled_optimizers,
             )
         except RUNTIME_ERRORS as error:
-            name = in_sentence(name)
             if is_out_of_memory(error):
                 raise ModelError(f"There is not enough memory to load {name}.") from error
             raise ModelError(

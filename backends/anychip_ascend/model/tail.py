@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anychip.hal import MODEL_FILE, Bundle, Tensor, in_sentence, span
+from anychip.hal import MODEL_FILE, Bundle, Tensor, span
 from anychip_ascend.compiler.lowering import TAIL_FILE, Tail
 
 
@@ -18,7 +18,7 @@ class HostTail:
         self._outputs = [spec.name for spec in bundle.signature.outputs]
         self.reason = f"the size of what {tail.cause} gives depends on the data"
         files = {MODEL_FILE: bundle.files[TAIL_FILE]}
-        self._session = Session(files, f"the tail of {in_sentence(bundle.name)}", {}, None)
+        self._session = Session(files, f"the tail of {bundle.name}", {}, None)
 
     def run(
         self, inputs: Mapping[str, Tensor], from_chip: Sequence[NDArray[Any]]

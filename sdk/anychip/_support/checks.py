@@ -139,15 +139,6 @@ def arguments_in(
     return {key: value for key, value in arguments.items() if value is not None}
 
 
-def in_sentence(name: str) -> str:
-    """Return a bundle's name as it stands in the middle of a sentence.
-
-    >>> hal.in_sentence("The bundle"), hal.in_sentence("Net.anychip")
-    ('the bundle', 'Net.anychip')
-    """
-    return name.lower() if name == "The bundle" else name
-
-
 def first_line(error: BaseException) -> str:
     """Return the first line of a library's error message, which may run to pages."""
     return str(error).strip().partition("\n")[0].rstrip(".")

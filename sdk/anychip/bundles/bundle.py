@@ -11,7 +11,7 @@ import attrs
 
 from anychip import limits
 from anychip._support.archives import CORRUPTION_ERRORS, check_version, open_zip
-from anychip._support.checks import brief, in_sentence
+from anychip._support.checks import brief
 from anychip._support.files import StrPath, atomic_write, open_for_reading, path_text
 from anychip._support.records import structure
 from anychip.bundles.manifest import FORMAT_VERSION, Manifest, Target
@@ -52,7 +52,7 @@ class Bundle:
 
     manifest: Manifest
     files: Mapping[str, bytes] = attrs.field(eq=False)
-    name: str = attrs.field(default="The bundle", eq=False)
+    name: str = attrs.field(default="the bundle", eq=False)
 
     def __repr__(self) -> str:
         return f"<Bundle for {self.target}: {', '.join(self.files)}>"
@@ -139,7 +139,7 @@ class Bundle:
             )
         files = {name.removeprefix("source/"): self.files[name] for name in self.manifest.source}
         check_stored(files, self.name)
-        return Graph(files, self.signature, in_sentence(self.name))
+        return Graph(files, self.signature, self.name)
 
     def save(self, path: StrPath) -> None:
         """Write the bundle to a file. If that fails, an older file stays whole.

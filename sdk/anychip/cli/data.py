@@ -78,7 +78,8 @@ def dvps(
         size = decimal(sum(shard.bytes for shard in split.shards.values()))
         ids = f"divisor {split.panoptic_divisor}" if split.panoptic_divisor else "images only"
         click.echo(f"{name}: {split.records:,} records of {split.images:,} frames, {size}, {ids}")
-    click.echo(printable(f"{places[1]}: wrote {result.written} shards, and kept {result.kept}"))
+    shards = "1 shard" if result.written == 1 else f"{result.written} shards"
+    click.echo(printable(f"{places[1]}: wrote {shards}, and kept {result.kept}"))
 
 
 @command.command()

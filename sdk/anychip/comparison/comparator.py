@@ -64,7 +64,11 @@ def check_tolerances(tolerances: Mapping[str, float]) -> dict[str, float]:
 
 
 class Comparator:
-    """Takes two sides' observations, one input at a time, and keeps each stage's worst error."""
+    """Takes two sides' observations, one input at a time, and judges them.
+
+    A backend that can lose fine colour may leave the images to the host. So the narrow tolerances
+    hold for as long as both sides' tensors have the same pixels.
+    """
 
     def __init__(
         self,
@@ -74,11 +78,43 @@ class Comparator:
         meaning: Meaning | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
+        self._recipe = Preprocess(**reference.recipe) if reference.recipe else None
+        is_coarse = bool(self._recipe) and (reference.coarse_colour or other.coarse_colour)
+        narrow = TOLERANCES | RESULT_TOLERANCES
+        self._candidates = [  # the narrowest first
+            _Stages(reference, other, defaults, tolerances, is_coarse, meaning, class_names)
+            for defaults in ([narrow, narrow | _THROUGH_NV12] if is_coarse else [narrow])
+        ]
+
+    def add(self, first: Observation, second: Observation) -> None:
+        if self._recipe and len(self._candidates) > 1:
+            pictures = (images.levels_of(side["tensor"], self._recipe) for side in (first, second))
+            if not images.are_same(*pictures):
+                del self._candidates[0]
+        for stages in self._candidates:
+            stages.add(first, second)
+
+    def difference(self) -> Difference:
+        return self._candidates[0].difference()
+
+
+class _Stages:
+    """Keeps each stage's worst error."""
+
+    def __init__(
+        self,
+        reference: Side,
+        other: Side,
+        defaults: Mapping[str, float],
+        tolerances: Mapping[str, float],
+        is_coarse: bool,
+        meaning: Meaning | None,
+        class_names: Sequence[str] | None,
+    ) -> None:
         self._reference = reference
         self._other = other
         self._recipe = Preprocess(**reference.recipe) if reference.recipe else None
-        self._is_coarse = bool(self._recipe) and (reference.coarse_colour or other.coarse_colour)
-        defaults = TOLERANCES | RESULT_TOLERANCES | (_THROUGH_NV12 if self._is_coarse else {})
+        self._is_coarse = is_coarse
         self._tolerances = {**defaults, **tolerances}
         had_same_tensor = reference.fed == other.fed
         kinds = [ISOLATED, END_TO_END] if self._recipe and had_same_tensor else [END_TO_END]

@@ -36,6 +36,11 @@ def distance(reference: Levels, other: Levels, coarse_colour: bool) -> float:
     return mean if math.isfinite(mean) else math.inf
 
 
+def are_same(reference: Levels, other: Levels) -> bool:
+    """Whether they had the same pixels, before a chip normalised them with its own rounding."""
+    return reference.shape == other.shape and bool(np.all(np.abs(other - reference) < 0.5))
+
+
 def cause(reference: Levels, other: Levels, names: tuple[str, str]) -> str:
     """A sentence, or nothing if no usual fault fits."""
     if reference.shape != other.shape:

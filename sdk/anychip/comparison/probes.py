@@ -3,7 +3,6 @@
 import onnx
 from onnx import helper
 
-from anychip._support.checks import in_sentence
 from anychip._support.device_spec import DeviceSpec
 from anychip.bundles.bundle import Bundle
 from anychip.compiler.build import Build
@@ -97,6 +96,6 @@ def _compile(
     # A probe gets one row at a time.
     inherited = backend.compile_options.keys() - backend.batch_options
     options = {key: value for key, value in original.manifest.options.items() if key in inherited}
-    graph = onnx_import.from_message(model, f"a probe of {in_sentence(original.name)}")
+    graph = onnx_import.from_message(model, f"a probe of {original.name}")
     build = Build.create(backend, graph, None, recipe, options, keep_source=False)
     return build.run_cached() if cache else build.run()

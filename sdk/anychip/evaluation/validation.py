@@ -266,6 +266,6 @@ def _for_device(bundle: Bundle, device: Device) -> Bundle:
     if bundle.target == target or not (target.simulated or is_reference(device)):
         return bundle
     _log.warning(
-        "%s is for %s, so its source is compiled for %s.", bundle.name, bundle.target, target
+        "As %s is for %s, its source is compiled for %s.", bundle.name, bundle.target, target
     )
     return compiler.compile(bundle, backend=device.spec)

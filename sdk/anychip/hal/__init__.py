@@ -24,7 +24,6 @@ from anychip._support.checks import (
     choices_for,
     first_line,
     flag,
-    in_sentence,
     integer,
 )
 from anychip._support.cores import usable_cores
@@ -153,7 +152,6 @@ __all__ = [
     "flag",
     "graphs_in",
     "in_channels",
-    "in_sentence",
     "integer",
     "is_tracing",
     "mostly_differ",

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from anychip import compiler
-from anychip._support.checks import in_sentence, integer, known_keys
+from anychip._support.checks import integer, known_keys
 from anychip._support.device_spec import CPU_BACKEND, DeviceSpec, is_local_cpu
 from anychip._support.files import StrPath
 from anychip._support.frameworks import framework_of
@@ -151,5 +151,5 @@ def _checked_bits(bits: int, target: Backend) -> int:
 
 def _name_of(model: ModelSource) -> str:
     if isinstance(model, Bundle):
-        return in_sentence(model.name)
+        return model.name
     return os.fspath(model) if isinstance(model, str | os.PathLike) else "the given model"

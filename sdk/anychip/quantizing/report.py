@@ -1,5 +1,6 @@
 """What quantising gained and cost, for the bundle to keep and the command to print."""
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -76,7 +77,8 @@ class Summary:
         if self.agreement is not None:
             rows.append(("Agreement with float", 1, round(self.agreement, 3)))
         rows.append(("Layers in float", self.layers, len(self.float_layers)))
-        rows.append(("Share of work in integers", 0, round(self.integer_work, 3)))
+        share = math.floor(round(self.integer_work * 1000, 6)) / 1000  # 1 means all of it.
+        rows.append(("Share of work in integers", 0, share))
         return rows
 
     def _details(self) -> list[Row]:

@@ -36,7 +36,12 @@ from anychip.training.quantization_aware.tuner import QuantizationTuner, check_s
 from anychip.training.resuming import Checkpointer, Diverged, SeedAndNanCheck
 from anychip.training.run import DivergenceError, Run, take_over_weights
 from anychip.training.state.checkpoint import Settings
-from anychip.training.state.run_directory import CHECKPOINT, PLOT, lock_run_directory
+from anychip.training.state.run_directory import (
+    CHECKPOINT,
+    PLOT,
+    check_claimable,
+    lock_run_directory,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -192,6 +197,8 @@ def fit(
         _check_callbacks([*user_callbacks, best], names, plan)
         fine_tuner.find_weights(folder, resume, overwrite)
         if check_export or quantization:
+            # The export is slow, so a folder that will be refused is refused first.
+            group.on_first(lambda: check_claimable(folder, overwrite=overwrite, resume=resume))
             plan.check_export()
 
         saved = group.on_first(
@@ -242,6 +249,10 @@ def fit(
         except Diverged as error:
             failure = error
             checkpointer.restore_weights()
+        except KeyboardInterrupt:
+            if checkpointer.history:
+                display.print_line("Stopped. To go on, pass --resume (in Python, resume=True).")
+            raise
 
         run = Run(plan, folder, checkpointer.latest)
         if checkpointer.history:

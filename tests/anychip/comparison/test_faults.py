@@ -1,5 +1,6 @@
 """Each planted fault is traced to its stage or its layer."""
 
+import attrs
 import numpy as np
 import onnx
 import pytest
@@ -45,6 +46,15 @@ def test_a_sound_model_passes():
     assert 0 < difference.stages["model"].error < 2e-3
     assert not difference.bit_equal
     assert against_cpu("cpu,simd=portable").verdict.endswith("of cpu bit for bit.")
+
+
+@pytest.mark.parametrize(("antialias", "tolerance"), [(False, 0.15), (True, 0.02)])
+def test_the_wider_tolerances_are_only_for_images_that_the_chip_prepared(antialias, tolerance):
+    """Ascend leaves an antialiased resize to the host."""
+    recipe = attrs.evolve(anychip.Preprocess.load("recipe.yaml"), antialias=antialias)
+    difference = against_cpu("ascend-sim,soc=Ascend310", recipe)
+    assert difference.passed
+    assert difference.stages["outputs"].tolerance == tolerance
 
 
 @pytest.mark.parametrize(

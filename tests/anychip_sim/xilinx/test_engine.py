@@ -58,7 +58,8 @@ def thresholds_among(rng, sums, steps):
 
 @settings(max_examples=300)
 @given(
-    seeds, types, types, windows, st.integers(1, 9), st.sampled_from([1, 5, 16, 17, 64, 70, 140, 200]),
+    seeds, types, types, windows, st.integers(1, 9),
+    st.sampled_from([1, 5, 16, 17, 64, 70, 140, 200]),
     st.sampled_from([0, 1, 3, 15, 255]), st.integers(1, 5), st.tuples(*[st.integers(0, 2)] * 4),
 )  # fmt: skip
 def test_convolution(rng, inputs, kind, window, channels, columns, steps, frames, padding):

@@ -28,6 +28,8 @@ class Keys(Mapping[str, Any]):
 
     def __init__(self, config: object, changes: Mapping[str, Any] | None = None) -> None:
         document = read_document(config) if isinstance(config, str | os.PathLike) else config
+        if document is None and config is not None:
+            raise ArgumentError(f"{config} is empty. Name a model and a dataset in it.")
         if not isinstance(document, Mapping):
             raise ArgumentError(
                 f"A config maps keys such as `training` to values, unlike {brief(document)}."

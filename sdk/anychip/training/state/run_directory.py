@@ -43,16 +43,21 @@ def lock_run_directory(folder: Path, overwrite: bool, resume: bool) -> Iterator[
         yield Checkpoint.load(folder / CHECKPOINT) if resume and has_checkpoint else None
 
 
-def claim(folder: Path, *, overwrite: bool = False, resume: bool = False) -> None:
-    """Make the run's folders, unless they hold a run that is to be neither resumed nor deleted."""
+def check_claimable(folder: Path, *, overwrite: bool, resume: bool) -> None:
+    """Refuse a folder with a run that is to be neither resumed nor deleted."""
     if overwrite and resume:
         raise ArgumentError("overwrite and resume contradict each other. Pass one.")
-    old = _files_of_run(folder)
-    if old and not (overwrite or resume):
+    if holds_run(folder) and not (overwrite or resume):
         raise FileError(
             f"{folder} holds an earlier run. Name another folder, or pass --resume or --overwrite "
             "(in Python, resume=True or overwrite=True)."
         )
+
+
+def claim(folder: Path, *, overwrite: bool = False, resume: bool = False) -> None:
+    """Make the run's folders, and with `overwrite` delete the run that they hold."""
+    check_claimable(folder, overwrite=overwrite, resume=resume)
+    old = _files_of_run(folder)
     for path in old:
         check_replaceable(path)
     try:

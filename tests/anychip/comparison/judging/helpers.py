@@ -32,7 +32,9 @@ def judge(task, *inputs, tolerances=None, through_nv12=False):
     ]
     comparator = Comparator(*sides, tolerances or {}, Meaning(task, Signature((), specs)))
     for number, pair in enumerate(pairs):
-        comparator.add(*(_observation(f"{number}.jpg", arrays) for arrays in pair))
+        first, second = (_observation(f"{number}.jpg", arrays) for arrays in pair)
+        second["tensor"][..., 0, 0] = through_nv12 / 255
+        comparator.add(first, second)
     return comparator.difference()
 
 
