@@ -2,7 +2,6 @@
 
 import importlib.util
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from anychip._support.explaining import explaining
+from anychip._support.torch_lock import torch_lock
 from anychip.errors import ModelError
 from anychip.export.result import Arrays, Export
 from anychip.export.torch_example import Example, arrays_in, as_array, output_names, tensors_in
@@ -25,7 +25,6 @@ from anychip.graphs.signature import BATCH
 OpenAxes = Mapping[str, Sequence[int]]  # by the name of the argument
 
 _OPSET = 18  # the oldest that torch's exporter writes directly, and so the most portable
-_tracing_lock = threading.Lock()  # Tracing changes state that all of torch shares.
 _POOLED_AXES: dict[Callable[..., Any], tuple[int, ...]] = {
     functional.adaptive_avg_pool1d: (-1,),
     functional.adaptive_avg_pool2d: (-1, -2),
@@ -142,7 +141,7 @@ def _has_lost_the_batch(program: Any, result: Any, doubled: Any) -> bool:
 
 @contextmanager
 def tracing(module: torch.nn.Module) -> Iterator[None]:
-    with _tracing_lock, _evaluating(module), _quietly():
+    with torch_lock(), _evaluating(module), _quietly():
         yield
 
 

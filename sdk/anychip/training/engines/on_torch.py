@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from anychip._support.checks import brief
+from anychip._support.torch_lock import torch_lock
 from anychip._support.triton_guard import check_triton_can_load
 from anychip.errors import ArgumentError
 from anychip.training.accuracy import Predictions
@@ -72,7 +73,8 @@ class TorchEngine(SteppedEngine):
         self._config = setup.optimizer or Optimizer()
         if setup.own_optimizer is None:
             weights = list(self._parameters.values())
-            self.optimizer = self._config.build(torch.optim, torch.optim.Optimizer, weights)
+            with torch_lock():
+                self.optimizer = self._config.build(torch.optim, torch.optim.Optimizer, weights)
         elif isinstance(setup.own_optimizer, torch.optim.Optimizer):
             self.optimizer = setup.own_optimizer
         else:
@@ -182,13 +184,14 @@ class TorchEngine(SteppedEngine):
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(self.setup.device.threads or before)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-            self._loss_parts.restore_modes()
+        with torch_lock():
+            before = torch.get_num_threads()
+            torch.set_num_threads(self.setup.device.threads or before)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(before)
+                self._loss_parts.restore_modes()
 
     @contextlib.contextmanager
     def on_host(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import copy
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -276,6 +277,16 @@ def test_a_model_that_returns_its_losses_has_branches_for_training(tmp_path):
     run = fit(Own(), tmp_path, 2, loss=None)
     assert "helper.weight" not in bits_of(run.model)
     assert 1 < max(run.model.levels) <= 4
+
+
+def test_runs_on_several_threads_end_as_a_lone_one(tmp_path):
+    """Each run exports its model first, which would spoil another thread's steps."""
+    model = plain()
+    alone = fit(copy.deepcopy(model), tmp_path / "alone")
+    with ThreadPoolExecutor(4) as threads:
+        runs = [threads.submit(fit, copy.deepcopy(model), tmp_path / str(n)) for n in range(4)]
+    for run in runs:
+        assert_same(run.result().model, alone.model)
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
