@@ -1,3 +1,5 @@
+import contextlib
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -63,3 +65,16 @@ def stand_in_detector():
     metadata = {"task": "detect", "stride": "32", "imgsz": "[64, 64]"}
     onnx.helper.set_model_props(model, metadata | {"names": str({0: "cat", 1: "dog"})})
     return model
+
+
+@contextlib.contextmanager
+def disk_of(size):
+    """Python ignores SIGXFSZ, so a write past this size fails as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", True)  # It would be left cut off.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -5,6 +5,7 @@ is left to do at its end: the report is two files that are always up to date. On
 for each place of the program. The other has a tally for each finding and each thing not yet freed.
 """
 
+import errno
 import fcntl
 import json
 import mmap
@@ -78,8 +79,12 @@ class Reporter:
         return self._line_count
 
     def _new_slot(self) -> int:
+        slot = self._slot_count
+        last_byte = (slot + 1) * _TALLY.size - 1
+        if self._tallies and slot < _MOST_TALLIES and last_byte % mmap.PAGESIZE < _TALLY.size:
+            _take_page(self._tallies, last_byte)
         self._slot_count += 1
-        return self._slot_count - 1
+        return slot
 
     def _write(self, slot: int, line: int, count: int, size: int) -> None:
         if self._tallies and slot < _MOST_TALLIES:
@@ -105,6 +110,18 @@ class Reporter:
     def _forked(self) -> None:
         self._findings.clear()
         self._begin()
+
+
+def _take_page(tallies: mmap.mmap, offset: int) -> None:
+    """On a full disk, our own store to a new page is a SIGBUS. The system's is an error."""
+    zeros = os.open("/dev/zero", os.O_RDONLY)
+    try:
+        os.readv(zeros, [memoryview(tallies)[offset : offset + 1]])
+    except OSError as error:
+        advice = "The disk has no room for the simulator's report. Set TMPDIR to another folder"
+        raise OSError(errno.ENOSPC, advice) from error
+    finally:
+        os.close(zeros)
 
 
 def read_reports(folder: pathlib.Path, leaks: bool) -> Iterator[Finding]:

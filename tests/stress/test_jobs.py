@@ -1,10 +1,8 @@
 """Tasks, videos, `quantize` and `validate` under threads, Ctrl-C and a full disk."""
 
-import contextlib
 import gc
 import itertools
 import os
-import resource
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +17,7 @@ from tests.anychip.quantizing.models import cnn, nearest_centre, points
 from tests.anychip.tasks.helpers import LETTERBOX, giving
 from tests.anychip.tasks.test_formats import PROTOTYPES, WEIGHTS, yolov8
 from tests.anychip.video.helpers import numbers
-from tests.helpers import slow
+from tests.helpers import disk_of, slow
 from tests.video_clips import write_clip
 from tests.waiting import wait_until
 
@@ -48,19 +46,6 @@ def jobs(photos):
         "quantize": lambda: anychip.quantize(bundle, photos, backend=CPU, max_drop=1).quantization,
         "validate": lambda: anychip.validate(bundle, photos, backend=CPU).score,
     }
-
-
-@contextlib.contextmanager
-def disk_of(size):
-    """Python ignores SIGXFSZ, so a write past this size fails as on a full disk."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "dont_write_bytecode", True)  # It would be left cut off.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-        try:
-            yield
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_eight_threads_predict_and_draw():

@@ -231,6 +231,24 @@ def test_no_way_of_ending_hides_a_leak(sim, text):
     assert "[leak] acl.rt.malloc" in summary
 
 
+def test_a_full_disk_under_the_report_is_an_error_and_no_crash(sim):
+    """A page past a file's end fails as one that a full disk cannot give."""
+    status, _, errors = sim(
+        *program("""
+        import acl, mmap, os, pathlib
+        acl.init()
+        acl.rt.set_device(0)
+        folder = pathlib.Path(os.environ["ANYCHIP_SIM_REPORTS"])
+        (tallies,) = folder.glob("*.tallies")
+        os.truncate(tallies, 3 * mmap.PAGESIZE)
+        for _ in range(mmap.PAGESIZE):
+            acl.rt.malloc(64, 0)
+        """)
+    )
+    assert status == 1
+    assert "The disk has no room for the simulator's report" in errors
+
+
 def test_the_benchmark_command_of_ais_bench_says_that_it_is_not_modelled(sim):
     status, _, errors = sim("python", "-m", "ais_bench", "--model", "model.om")
     assert status == 1

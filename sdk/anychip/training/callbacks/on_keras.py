@@ -1,7 +1,10 @@
 """The callbacks in Keras's own `model.fit`."""
 
+import errno
 import logging
+import math
 import os
+import shutil
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,7 @@ NATIVE = {
     for name, callback_class in vars(keras.callbacks).items()
     if isinstance(callback_class, type) and keras.callbacks.Callback in callback_class.__mro__[1:]
 }
+_HEADER_BYTES = 32 << 10  # ample for the groups and headers around one variable in an .h5 file
 _log = logging.getLogger(__name__)
 
 
@@ -105,6 +109,12 @@ class KerasLoop:
             ) from error
 
     def save_weights(self, path: str) -> None:
+        # HDF5 crashes the process once it has met a full disk.
+        optimizer = getattr(self.model, "optimizer", None)
+        variables = [*self.model.variables, *(optimizer.variables if optimizer else ())]
+        needed = sum(4 * math.prod(variable.shape) + _HEADER_BYTES for variable in variables)
+        if shutil.disk_usage(os.path.dirname(os.path.abspath(path))).free < needed:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self.model.save_weights(path)
 
     def get_weights(self) -> Any:

@@ -1,6 +1,7 @@
 """Training on torch, in one process or with DistributedDataParallel."""
 
 import contextlib
+import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -400,8 +401,9 @@ class TorchEngine(SteppedEngine):
         weights.update(
             {name: value.cpu() for name, value in weights.items() if isinstance(value, Tensor)}
         )
-        with open(path, "wb") as file:  # Given a name, it reports a full disk as a RuntimeError.
-            torch.save(weights, file)
+        in_memory = io.BytesIO()  # torch's own writer reports a full disk as a RuntimeError.
+        torch.save(weights, in_memory)
+        Path(path).write_bytes(in_memory.getbuffer())
 
     def load_weights(self, path: str) -> None:
         self.model.load_state_dict(torch.load(path, self._device, weights_only=True))

@@ -16,7 +16,7 @@ from anychip.testing.pictures import encode
 from anychip.training import Callback, DivergenceError, fit, keras_callbacks
 from anychip.training.state.checkpoint import Checkpoint
 from tests.anychip.training.frameworks.learners import FIRST, SECOND, Chainer, Keras, Torch, rows
-from tests.helpers import ROOT, noise, python
+from tests.helpers import ROOT, disk_of, noise, python
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # theirs, of NumPy's API
 FRAMEWORKS = pytest.mark.parametrize("framework", [Torch, Keras, Chainer])
@@ -146,6 +146,33 @@ def test_a_resumed_run_equals_an_unbroken_one(framework, tmp_path):
         np.testing.assert_array_equal(resumed.weights(), unbroken.weights())
     assert len(table(tmp_path / "broken")) == 5
     assert table(tmp_path / "broken") == table(tmp_path / "unbroken")
+
+
+def test_torch_weights_on_a_full_disk_give_the_systems_error(tmp_path):
+    """torch's own writer would hide it behind a RuntimeError."""
+    import torch
+
+    class SaveOnFullDisk(Callback):
+        def on_train_end(self, loop):
+            with disk_of(100_000), pytest.raises(OSError, match="too large"):
+                loop.save_weights(str(tmp_path / "weights.pt"))
+
+    learner = Torch()
+    learner.model.register_buffer("large", torch.zeros(100_000))
+    learner.fit(tmp_path / "run", arguments={"callbacks": SaveOnFullDisk()}, epochs=1)
+    assert (tmp_path / "weights.pt").exists()
+
+
+def test_keras_weights_are_not_begun_on_a_full_disk(tmp_path, mocker):
+    mocker.patch("shutil.disk_usage", return_value=mocker.Mock(free=1000))
+    with pytest.raises(anychip.FileError, match=r"weights\.h5.*No space"):
+        Keras().fit(tmp_path)
+
+
+def test_ctrl_c_says_how_to_go_on(tmp_path, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        Torch().fit(tmp_path, arguments={"callbacks": Interrupt(1), "quiet": False})
+    assert "pass --resume" in capsys.readouterr().err
 
 
 def test_an_interruption_at_every_write_loses_nothing(tmp_path, mocker):
