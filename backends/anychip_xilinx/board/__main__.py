@@ -7,13 +7,16 @@ import contextlib
 import json
 import os
 import sys
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
 
 from . import BoardError, Model, Result
 from .classes import TOP
 from .server import serve
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def main() -> None:
@@ -38,7 +41,7 @@ def main() -> None:
         with Model() as model:
             count = len(model.inputs)
             sources, targets = arguments.files[:count], arguments.files[count:]
-            inputs = (np.load(path, allow_pickle=False) for path in sources)
+            inputs = map(_load, sources)
             if len(sources) == count and not targets and (model.is_classifier or arguments.json):
                 _print(model.predict(*inputs, top=arguments.top), arguments.json)
                 return
@@ -50,8 +53,19 @@ def main() -> None:
             outputs = model(*inputs)
         for path, array in zip(targets, outputs):
             _save(path, array)
-    except (BoardError, EOFError, OSError, ValueError) as error:
+    except (BoardError, OSError, ValueError) as error:
         sys.exit(f"Error: {error}")
+
+
+def _load(path: str) -> NDArray[Any]:
+    with open(path, "rb") as file:
+        try:
+            array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise BoardError(
+                f"{path} is not a whole .npy file of numbers. Save the input with numpy.save."
+            ) from error
+    return array
 
 
 def _print(results: Sequence[Result], as_json: bool) -> None:

@@ -84,6 +84,11 @@ def test_the_run_script_replaces_only_an_earlier_output(load, tmp_path, mocker, 
     run("out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), on_cpu(SAMPLE, sample_rows(2)))
 
+    with open("rows.npy", "wb") as file:
+        file.write(b"\xff\xd8\xff\xe0 a photo")
+    with pytest.raises(SystemExit, match=r"rows\.npy is not a whole \.npy file"):
+        run("out.npy")
+
 
 @pytest.mark.parametrize("error", [AttributeError, MemoryError, RuntimeError, TypeError])
 def test_a_bug_or_a_full_memory_is_not_blamed_on_the_files(load, mocker, error):
