@@ -1,5 +1,5 @@
 // The kernels for x86-64 with AVX-512 VBMI and VNNI, as from Ice Lake and Zen 4. A permute picks
-// any bytes from 128, so the horizontal pass needs no transposing. The rest are the AVX2 kernels.
+// any bytes from 128, so the horizontal pass needs no transposing. What is not here is AVX2's.
 #if defined(__x86_64__)
 
 // GCC 12 warns about the undefined vectors in its own header.
@@ -23,13 +23,13 @@ using V = __m512i;
 VBMI inline V load(const void* from) { return _mm512_loadu_si512(from); }
 VBMI inline void store(void* to, V value) { _mm512_storeu_si512(to, value); }
 
-// These two are as in avx2.cpp.
+// Two weights that sum to 1 need no 32-bit lanes: first + (second - first) * weight.
 VBMI inline V between(V first, V second, V weights_of_2_15) {
   return _mm512_add_epi16(first,
                           _mm512_mulhrs_epi16(_mm512_sub_epi16(second, first), weights_of_2_15));
 }
 
-// It clamps the levels to bytes first, and gives wide samples.
+// The same, to wide samples from levels, which it clamps to bytes.
 VBMI inline V between_levels(V first, V second, V weights_of_2_15) {
   const V in_turn =
       _mm512_broadcast_i32x4(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));

@@ -237,3 +237,9 @@ def test_no_image_in_class_folders_is_passed_over_or_misfiled(tmp_path, caplog):
         datasets.draw(tmp_path / "nested" / name, [])
     with pytest.raises(anychip.FileError, match="seg_test looks like a split"):
         Splits.read(keys("dataset: {format: folders, path: nested}"), tmp_path, None)
+
+
+def test_an_empty_file_is_named(tmp_path):
+    (tmp_path / "job.yaml").write_text("# to do\n")
+    with pytest.raises(anychip.ArgumentError, match=r"job\.yaml is empty"):
+        Keys(tmp_path / "job.yaml")
