@@ -113,6 +113,8 @@ AVX2 void count_small(const uint8_t* const* rows, const int32_t* offsets, const 
 }  // namespace
 
 const Kernels avx2 = {"avx2", sum, count, count_small, multiply_by_table_avx2};
+const Kernels avx512 = {
+    "avx512", sum, count, count_small, multiply_by_table_avx512, multiply_by_wide_table_avx512};
 
 }  // namespace anychip
 #endif

@@ -46,9 +46,8 @@ size_t greatest(const uint8_t* window, const Windows& windows, size_t first, siz
 
 std::vector<const Kernels*> usable_kernels() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl"))
-    return {&avx512, &avx2, &portable};
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+    return {__builtin_cpu_supports("avx512vnni") ? &avx512_with_vnni : &avx512, &avx2, &portable};
   if (__builtin_cpu_supports("avx2")) return {&avx2, &portable};
 #endif
   return {&portable};

@@ -80,7 +80,7 @@ struct Kernels {
                                  uint8_t* out) = nullptr;
 };
 
-extern const Kernels portable, avx2, avx512;
+extern const Kernels portable, avx2, avx512, avx512_with_vnni;
 void multiply_by_wide_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_avx512(const Windows& windows, const Tables& layer, uint8_t* out);
 void multiply_by_table_avx2(const Windows& windows, const Tables& layer, uint8_t* out);

@@ -73,7 +73,7 @@ VNNI void count_small(const uint8_t* const* rows, const int32_t* offsets, const 
 
 }  // namespace
 
-const Kernels avx512 = {
+const Kernels avx512_with_vnni = {
     "avx512", sum, count, count_small, multiply_by_table_avx512, multiply_by_wide_table_avx512};
 
 }  // namespace anychip
