@@ -236,6 +236,7 @@ def extreme_shapes_keep_their_level():
 def overrun():
     """An array that lies about its size, to show that the sanitizer is watching."""
     lie = np.lib.stride_tricks.as_strided(np.zeros(3000, np.uint8), (11, 100, 3), (300, 3, 1))
+    # The portable kernels, as it cannot see a masked load. guard_pages.py checks those.
     DEVICES[-1].image(lie, copy=False).resize(50, 50)
 
 

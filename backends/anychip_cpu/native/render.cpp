@@ -108,16 +108,14 @@ class Resampler {
     if (held_[y % held_.size()] == y) return slot(y);
     if (plan_.bands) {
       filter_band(y);
+    } else if (plan_.packed_permutes) {
+      kernels_.permute_packed(source_.row(y), *plan_.packed_permutes, plan_.clips, slot(y),
+                              plan_.plane);
     } else {
-      if (plan_.packed_permutes) {
-        kernels_.permute_packed(source_.row(y), *plan_.packed_permutes, plan_.clips, slot(y),
-                                plan_.plane);
-      } else {
-        filter_source_row(y, slot(y));
-        clip(slot(y), values_);
-      }
-      held_[y % held_.size()] = y;
+      filter_source_row(y, slot(y));
+      clip(slot(y), values_);
     }
+    held_[y % held_.size()] = y;
     return slot(y);
   }
 

@@ -120,6 +120,26 @@ Taps quantise(ExactTaps exact) {
   return taps;
 }
 
+// Of a run of one or two samples, out of 1 << 15. Empty unless the output lies between them.
+std::optional<int16_t> second_weight(const Taps& taps, const Taps::Run& run) {
+  const int weight = run.length == 2 ? taps.weights[run.weights + 1] : 0;
+  if (weight < 0 || weight >= 1 << taps.shift) return std::nullopt;
+  return static_cast<int16_t>(weight << (15 - taps.shift));
+}
+
+// The weights as [block][pair][output][2], padded with zeros.
+Scratch<int16_t> in_pairs(const Taps& taps, size_t block, size_t pairs) {
+  const size_t outputs = taps.runs.size(), blocks = (outputs + block - 1) / block;
+  Scratch<int16_t> weights(blocks * pairs * block * 2);
+  for (size_t x = 0; x < outputs; ++x) {
+    const Taps::Run& run = taps.runs[x];
+    int16_t* own = &weights[(x / block * pairs * block + x % block) * 2];
+    for (int t = 0; t < run.length; ++t)
+      own[t / 2 * block * 2 + t % 2] = taps.weights[run.weights + t];
+  }
+  return weights;
+}
+
 void set_window(PermuteTaps::Block& block, int start, int row_bytes) {
   block.start = start;
   for (int half = 0; half < 2; ++half) {
@@ -167,10 +187,9 @@ std::optional<WindowTaps> WindowTaps::of(const Taps& taps, int sample_bytes) {
       const Taps::Run& run = taps.runs[x];
       const int first = (run.start - start) * sample_bytes;
       const int second = first + (run.length - 1) * sample_bytes;
-      const int weight = run.length == 2 ? taps.weights[run.weights + 1] : 0;
-      if (first < 0 || second >= window_bytes || weight < 0 || weight >= 1 << taps.shift)
-        return std::nullopt;
-      result.weights[x] = static_cast<int16_t>(weight << (15 - taps.shift));
+      const std::optional<int16_t> weight = second_weight(taps, run);
+      if (first < 0 || second >= window_bytes || !weight) return std::nullopt;
+      result.weights[x] = *weight;
       for (const int place : {first, second}) {
         *pick++ = static_cast<uint8_t>(place);
         if (sample_bytes == 2) *pick++ = static_cast<uint8_t>(place + 1);
@@ -193,10 +212,9 @@ std::optional<PickTaps> PickTaps::of(const Taps& taps) {
     if (x % served == 0) start = std::min(run.start / 2 * 2, last_start);
     own.starts[window] = start - begin;
     const int places[2] = {run.start - start, run.start - start + run.length - 1};
-    const int weight = run.length == 2 ? taps.weights[run.weights + 1] : 0;
-    if (places[0] < 0 || places[1] >= window_bytes || weight < 0 || weight >= 1 << taps.shift)
-      return std::nullopt;
-    own.weights[x % block] = static_cast<int16_t>(weight << (15 - taps.shift));
+    const std::optional<int16_t> weight = second_weight(taps, run);
+    if (places[0] < 0 || places[1] >= window_bytes || !weight) return std::nullopt;
+    own.weights[x % block] = *weight;
     for (int sample = 0; sample < 2; ++sample) {
       const int y = places[sample], yuv[3] = {y, y & ~1, y | 1};
       for (int c = 0; c < 3; ++c)
@@ -217,12 +235,11 @@ std::optional<PermuteTaps> PermuteTaps::for_nv12(const Taps& taps) {
     Block& own = result.blocks[x / nv12_block];
     if (x % nv12_block == 0) set_window(own, run.start / 2 * 2 - begin, row_bytes);
     const int first = run.start - begin - own.start, second = first + run.length - 1;
-    const int weight = run.length == 2 ? taps.weights[run.weights + 1] : 0;
-    if (first < 0 || second >= window_bytes || weight < 0 || weight >= 1 << taps.shift)
-      return std::nullopt;
+    const std::optional<int16_t> weight = second_weight(taps, run);
+    if (first < 0 || second >= window_bytes || !weight) return std::nullopt;
     own.picks[x % nv12_block * 2] = static_cast<uint8_t>(first);
     own.picks[x % nv12_block * 2 + 1] = static_cast<uint8_t>(second);
-    result.weights[x] = static_cast<int16_t>(weight << (15 - taps.shift));
+    result.weights[x] = *weight;
   }
   return result;
 }
@@ -232,11 +249,11 @@ std::optional<PermuteTaps> PermuteTaps::for_packed(const Taps& taps) {
   const int pairs = (taps.longest + 1) / 2;
   const size_t outputs = taps.runs.size(), blocks = (outputs + packed_block - 1) / packed_block;
   PermuteTaps result{pairs, taps.shift, std::vector<Block>(blocks),
-                     Scratch<int16_t>(blocks * pairs * packed_block * 2)};
+                     in_pairs(taps, packed_block, pairs)};
   for (size_t x = 0; x < outputs; ++x) {
     const Taps::Run& run = taps.runs[x];
-    const size_t block = x / packed_block, lane = x % packed_block;
-    Block& own = result.blocks[block];
+    const size_t lane = x % packed_block;
+    Block& own = result.blocks[x / packed_block];
     if (lane == 0) {
       // A run that drops its zero weights can start after the next one.
       int least = run.start;
@@ -248,9 +265,6 @@ std::optional<PermuteTaps> PermuteTaps::for_packed(const Taps& taps) {
     if (first + 3 * run.length > window_bytes) return std::nullopt;
     own.picks[4 * lane] = static_cast<uint8_t>(first);
     own.picks[4 * lane + 2] = static_cast<uint8_t>(first + 3);
-    int16_t* weights = &result.weights[(block * pairs * packed_block + lane) * 2];
-    for (int t = 0; t < run.length; ++t)
-      weights[t / 2 * packed_block * 2 + t % 2] = taps.weights[run.weights + t];
   }
   return result;
 }
@@ -287,14 +301,9 @@ ColumnTaps::ColumnTaps(const Taps& taps, int channels)
       pairs((taps.longest + 1) / 2),
       shift(taps.shift),
       offsets(static_cast<size_t>(blocks) * block),
-      weights(offsets.size() * pairs * 2) {
-  for (size_t x = 0; x < taps.runs.size(); ++x) {
-    const Taps::Run& run = taps.runs[x];
-    offsets[x] = (run.start - taps.begin) * channels;
-    int16_t* pixel = &weights[(x / block * pairs * block + x % block) * 2];
-    for (int t = 0; t < run.length; ++t)
-      pixel[t / 2 * block * 2 + t % 2] = taps.weights[run.weights + t];
-  }
+      weights(in_pairs(taps, block, pairs)) {
+  for (size_t x = 0; x < taps.runs.size(); ++x)
+    offsets[x] = (taps.runs[x].start - taps.begin) * channels;
 }
 
 }  // namespace anychip
