@@ -1,7 +1,7 @@
 """Keeps a step's freed memory for the next step, while a model trains on the CPU.
 
 glibc gives large blocks back to the system as they are freed, so each step pays a page fault for
-every 4 KiB of its activations. That is about a quarter of a ResNet-18's step.
+every 4 KiB of its activations.
 """
 
 import contextlib
